@@ -7,11 +7,12 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"atomic"},
+    {"atomic", "parallel"},
     {"demos", "envs"},
     {"tabular"},
     {"inference", "rewards"},
     {"algorithms"},
+    {"runs"},
     {"report"},
     {"bench"},
     {"cli"},
@@ -36,7 +37,7 @@ def test_sb3_options_never_imports_imitation():
     ]
 
 
-@pytest.mark.parametrize("package", sorted(DEPTH.keys() - {"atomic"}))
+@pytest.mark.parametrize("package", sorted(DEPTH.keys() - LAYERS[0]))
 def test_imports_run_one_way(package):
     names = {name for path in (ROOT / "imitation_oirl" / package).rglob("*.py") for name in imported_by(path)}
     others = {name.split(".")[1] for name in names if name.startswith("imitation_oirl.")} - {package}

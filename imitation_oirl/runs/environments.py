@@ -1,0 +1,44 @@
+"""Building the environment that some settings describe."""
+
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnv
+
+from imitation_oirl import envs
+from imitation_oirl.demos.environment import raw_spaces
+from imitation_oirl.runs import values
+from imitation_oirl.runs.settings import EnvSettings
+
+
+def _wrapper(entry: str | dict[str, Any]) -> tuple[type[gym.Wrapper], dict[str, Any]]:
+    (name, kwargs), *others = list(entry.items()) or [(None, None)] if isinstance(entry, dict) else [(entry, None)]
+    if others or not isinstance(name, str) or not isinstance(kwargs, dict | None):
+        raise ValueError(f"A wrapper is a class's name, or a mapping from one name to its keywords; found {entry}.")
+    kind = values.import_named(name)
+    if not (isinstance(kind, type) and issubclass(kind, gym.Wrapper)):
+        raise ValueError(f"{name} is not a subclass of gymnasium.Wrapper.")
+    return kind, kwargs or {}
+
+
+def make_venv(settings: EnvSettings, n_envs: int, seed: int | None = None, render_mode: str | None = None) -> VecEnv:
+    """Copies of an environment, with raw observations and its own reward."""
+    wrappers = [_wrapper(entry) for entry in settings.wrappers]
+    kwargs = settings.env_kwargs | ({"render_mode": render_mode} if render_mode else {})
+
+    def make() -> gym.Env:
+        env = gym.make(settings.env, **kwargs)
+        for kind, keywords in wrappers:
+            env = kind(env, **keywords)
+        raw_spaces(env)  # It names what cannot be learned from, where SB3 would fail obscurely.
+        return env
+
+    try:
+        if settings.env.startswith("oirl/") and not wrappers and not kwargs:
+            return envs.make_venv(settings.env, n_envs, seed)
+        return make_vec_env(make, n_envs, seed)
+    except gym.error.UnregisteredEnv as error:
+        raise ValueError(f"{error} If a module registers it, write module:{settings.env.split(':')[-1]}.") from error
+    except (gym.error.Error, TypeError, ImportError, AssertionError) as error:
+        raise ValueError(f"Cannot make {settings.env}: {error}") from error

@@ -1,0 +1,156 @@
+"""Finding a learner by its name, and building it from a run's settings."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import stable_baselines3
+import torch as th
+from imitation.rewards.reward_nets import RewardNet
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
+
+from imitation_oirl.algorithms import Recipe
+from imitation_oirl.algorithms.learners import generator_settings, policy_name
+from imitation_oirl.algorithms.retraining import new_learner
+from imitation_oirl.rewards import with_reward
+from imitation_oirl.runs import values
+from imitation_oirl.runs.settings import RunSettings, TrainSettings
+from sb3_options import GridCNN, OptionPolicy, OptionPPO
+from sb3_options.layers import is_symbolic_grid
+
+Settings = TypeVar("Settings", bound=RunSettings)
+
+_N_ENVS = 16
+_SET_BY_THE_RUN = ("env", "seed", "device", "n_options", "tensorboard_log", "verbose")
+
+
+def _classes_in(module: Any) -> dict[str, Any]:
+    return {name: x for name, x in vars(module).items() if isinstance(x, type) and issubclass(x, BaseAlgorithm)}
+
+
+def learner_class(name: str) -> Any:
+    """The class with this name, in any letter case, among OptionPPO, SB3's and sb3-contrib's; or ``module:Class``."""
+    if ":" in name or "." in name:
+        kind = values.import_named(name)
+    else:
+        classes = {"OptionPPO": OptionPPO, **_classes_in(stable_baselines3)}
+        wanted = name.replace("_", "").replace("-", "").lower()
+        if wanted not in map(str.lower, classes):
+            if importlib.util.find_spec("sb3_contrib") is None:
+                raise ValueError(f"Unknown algo {name!r}. There are {', '.join(classes)}; sb3-contrib adds more.")
+            classes |= _classes_in(importlib.import_module("sb3_contrib"))
+        name = next((known for known in classes if known.lower() == wanted), name)
+        values.check_names([name], classes, "algo")
+        kind = classes[name]
+    # ARS, for one, ranks its candidates by the Monitor's returns, which are the environment's own.
+    if not (isinstance(kind, type) and issubclass(kind, OnPolicyAlgorithm | OffPolicyAlgorithm)):
+        raise ValueError(f"{name} is not an on-policy or off-policy SB3 algorithm, so it cannot take a learned reward.")
+    return kind
+
+
+def completed(settings: Settings, n_options: int) -> Settings:
+    """The settings with the defaults that depend on the learner. OptionPPO gets ``n_options`` unless they say."""
+    kind = learner_class(settings.algo)
+    if not issubclass(kind, OptionPPO):
+        if settings.n_options not in (None, 1):
+            raise ValueError(f"{kind.__name__} has no options. Leave n_options out, or use OptionPPO.")
+        n_options = 1
+    n_envs = settings.n_envs or (_N_ENVS if issubclass(kind, OnPolicyAlgorithm) else 1)
+    return dataclasses.replace(settings, n_envs=n_envs, n_options=settings.n_options or n_options)
+
+
+def keywords_for(function: Any, given: Mapping[str, Any], setting: str, reserved: tuple[str, ...]) -> dict[str, Any]:
+    """A setting that holds a function's keywords, checked against its signature and with the named classes imported."""
+    parameters = inspect.signature(function).parameters
+    if taken := [name for name in given if name in reserved]:
+        raise ValueError(f"The run sets {taken[0]} itself, so it cannot be in {setting}.")
+    if not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+        known = [name for name in parameters if name not in reserved and not name.startswith("_")]
+        values.check_names(given, known, f"keyword in {setting}:")
+    types = {name: x.annotation for name, x in parameters.items()}
+    return _imported({name: values.conformed(name, value, types.get(name, Any)) for name, value in given.items()})
+
+
+def _imported(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(keywords)
+    for name, value in keywords.items():
+        if isinstance(value, dict):
+            result[name] = _imported(value)
+        elif isinstance(value, str) and str(name).endswith(("_fn", "_class", "_cls")):
+            result[name] = values.import_named(value)
+        elif name == "train_freq" and isinstance(value, list):
+            result[name] = tuple(value)
+    return result
+
+
+@contextlib.contextmanager
+def _blaming_settings(settings: RunSettings) -> Iterator[None]:
+    """SB3 refuses arguments and spaces with assertions."""
+    try:
+        th.empty(0, device="cpu" if settings.device == "auto" else settings.device)
+        yield
+    except (AssertionError, TypeError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"Cannot build {settings.algo} for {settings.env} with these settings: {reason}") from error
+
+
+def _arguments(kind: Any, settings: RunSettings, venv: VecEnv, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The learner's keywords: the ``defaults`` that it has parameters for, and then the user's."""
+    parameters = inspect.signature(kind).parameters
+    arguments = {name: value for name, value in defaults.items() if name in parameters}
+    arguments |= {"seed": settings.seed, "device": settings.device}
+    if issubclass(kind, OptionPPO):
+        arguments["n_options"] = settings.n_options
+    elif is_symbolic_grid(venv.observation_space):
+        arguments["policy_kwargs"] = {"features_extractor_class": GridCNN}
+    return values.merged(arguments, keywords_for(kind, settings.algo_kwargs, "algo_kwargs", _SET_BY_THE_RUN))
+
+
+def _policy_alias(kind: Any, venv: VecEnv) -> str:
+    """The learner's own name for the policy that suits the observations, such as ``MlpLstmPolicy``."""
+    name = policy_name(venv.observation_space)
+    return next((alias for alias in kind.policy_aliases if alias.startswith(name.removesuffix("Policy"))), name)
+
+
+def make_generator(settings: TrainSettings, venv: VecEnv) -> BaseAlgorithm:
+    """The generator that OIRL would build, as the settings change it."""
+    kind = learner_class(settings.algo)
+    defaults = generator_settings(venv)
+    if settings.preset == "thesis":
+        defaults |= {"n_epochs": 10, **Recipe.thesis_generator(is_symbolic_grid(venv.observation_space))}
+    arguments = _arguments(kind, settings, venv, defaults | {"policy": _policy_alias(kind, venv)})
+    with _blaming_settings(settings):
+        return kind(**arguments)
+
+
+def make_learner(
+    settings: RunSettings, venv: VecEnv, reward: RewardNet, gamma: float, start_from: OptionPolicy | None = None
+) -> BaseAlgorithm:
+    """A new learner on a learned reward.
+
+    OptionPPO is ``new_learner``. Other on-policy learners borrow its normalisation and rollout length, and the
+    other PPOs its optimisation too. Off-policy learners keep their own defaults.
+    """
+    kind = learner_class(settings.algo)
+    with _blaming_settings(settings):
+        if kind is OptionPPO:
+            arguments = _arguments(kind, settings, venv, {"gamma": gamma})
+            return new_learner(venv, reward, **arguments, **({"start_from": start_from} if start_from else {}))
+        defaults: dict[str, Any] = {"policy": _policy_alias(kind, venv), "gamma": gamma}
+        if issubclass(kind, OffPolicyAlgorithm):
+            defaults |= {"env": with_reward(venv, reward), "buffer_size": min(10**6, max(10**4, settings.steps))}
+        else:
+            tuned = new_learner(venv, reward)
+            defaults["env"] = tuned.env
+            if "batch_size" in inspect.signature(kind).parameters:  # A2C is made for short rollouts.
+                defaults["n_steps"] = tuned.n_steps
+            if "clip_range" in inspect.signature(kind).parameters:
+                defaults |= {name: getattr(tuned, name) for name in ("batch_size", "n_epochs", "learning_rate")}
+                defaults["ent_coef"] = tuned.ent_coef(0.0) if callable(tuned.ent_coef) else tuned.ent_coef
+        return kind(**_arguments(kind, settings, venv, defaults))

@@ -1,0 +1,147 @@
+"""What a run is told to do. A field has the same name in Python, in YAML and, with hyphens, as a flag."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+from imitation_oirl.algorithms import Recipe
+from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
+from imitation_oirl.demos import load_demos
+from imitation_oirl.runs import values
+
+SelfSettings = TypeVar("SelfSettings", bound="EnvSettings")
+
+PRESETS = ("default", "thesis")
+_DEMO_KEYWORDS = [name for name, x in inspect.signature(load_demos).parameters.items() if x.kind is x.KEYWORD_ONLY]
+
+
+def recipe_types() -> dict[str, Any]:
+    """The type of each of ``Recipe``'s fields."""
+    hints = typing.get_type_hints(Recipe)
+    return {field.name: hints[field.name] for field in dataclasses.fields(Recipe)}
+
+
+def check_demo_kwargs(demo_kwargs: Mapping[str, Any]) -> None:
+    """Refuses keywords that ``load_demos`` does not have."""
+    values.check_names(demo_kwargs, _DEMO_KEYWORDS, "keyword in demo_kwargs:")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvSettings:
+    """An environment.
+
+    Attributes:
+        env: A Gymnasium id, or ``module:id`` to import the module that registers it.
+        env_kwargs: For ``gymnasium.make``, such as ``max_episode_steps``.
+        wrappers: From the inside out. Each is a class's full name, or a mapping from that to its keywords.
+    """
+
+    env: str
+    env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    wrappers: list[str | dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    _hinted: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def of(cls: type[SelfSettings], given: Mapping[str, Any]) -> SelfSettings:
+        """Checks names and types, and fills in the defaults."""
+        types = {field.name: field.type for field in dataclasses.fields(cls)}
+        values.check_names(given, [*types, *cls._hinted], "setting")
+        if given.get("env") is None:
+            raise ValueError("No environment was given. Pass its Gymnasium id as env (--env).")
+        return cls(**{name: values.conformed(name, values.plain(value), types[name]) for name, value in given.items()})
+
+    def as_dict(self) -> dict[str, Any]:
+        """The settings as their YAML file holds them."""
+        return values.plain(dataclasses.asdict(self))
+
+    def elsewhere(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """This environment's settings with ``changes``. Another ``env`` keeps the wrappers, but not ``env_kwargs``."""
+        same = changes.get("env", self.env) == self.env
+        inherited = {"env": self.env, "env_kwargs": self.env_kwargs if same else {}, "wrappers": self.wrappers}
+        return values.merged(inherited, changes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(EnvSettings):
+    """What both kinds of run have.
+
+    Attributes:
+        steps: Environment steps in all.
+        seed: For everything that is random.
+        n_envs: Copies of the environment. By default 16, or 1 for an off-policy learner.
+        algo: The learner: ``OptionPPO``, a class of SB3 or sb3-contrib by its name, or ``module:Class``.
+        n_options: OptionPPO's K. By default 4 in training and 1 in transfer.
+        algo_kwargs: Changes to the learner's arguments. Names that end in ``_fn`` or ``_class`` are imported.
+        device: PyTorch's.
+        checkpoint_interval: Environment steps between checkpoints.
+    """
+
+    steps: int = DEFAULT_TIMESTEPS
+    seed: int = 0
+    n_envs: int | None = None
+    algo: str = "OptionPPO"
+    n_options: int | None = None
+    algo_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    device: str = "auto"
+    checkpoint_interval: int = 50_000
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "n_envs", "n_options", "checkpoint_interval"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise ValueError(f"{name} must be at least 1, not {value}.")
+        if not 0 <= self.seed < 2**31:
+            raise ValueError(f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainSettings(RunSettings):
+    """A run that learns options and a reward.
+
+    Attributes:
+        demos: Where the demonstrations came from, if that was a file. The run keeps its own copy.
+        demo_kwargs: For ``load_demos``: ``names``, ``lengths``, ``time_limit`` and ``max_bytes``.
+        preset: ``"default"``, or ``"thesis"`` for the method as published.
+        recipe: Changes to the preset's ``Recipe``. A run's own settings list all of its fields.
+        trainer_kwargs: Further arguments of ``OIRL``, such as ``demo_batch_size``.
+    """
+
+    demos: str | None = None
+    demo_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    preset: str = "default"
+    recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
+    trainer_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    _hinted: ClassVar[tuple[str, ...]] = tuple(f"recipe.{name}" for name in recipe_types())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        values.check_names([self.preset], PRESETS, "preset")
+        check_demo_kwargs(self.demo_kwargs)
+        types = recipe_types()
+        values.check_names(self.recipe, types, "recipe setting")
+        recipe = {name: values.conformed(name, value, types[name]) for name, value in self.recipe.items()}
+        object.__setattr__(self, "recipe", recipe)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TransferSettings(RunSettings):
+    """A run that trains a new policy on another run's reward.
+
+    Attributes:
+        source: That run's folder. This run keeps its own copy of the reward and the demonstrations.
+        from_policy: Whether the learner starts from the source's policy. That is policy transfer, and so
+            no test of the reward alone.
+    """
+
+    source: str | None = None
+    from_policy: bool = False
+
+
+def given_settings(config: values.PathLike | Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What a YAML file or a mapping says, overridden by the keywords that are not None."""
+    base = config if isinstance(config, Mapping) else {} if config is None else values.read_yaml(config)
+    given = {name: dataclasses.asdict(x) if isinstance(x, Recipe) else x for name, x in keywords.items()}
+    return values.merged(values.plain(base), values.plain({name: x for name, x in given.items() if x is not None}))

@@ -1,0 +1,155 @@
+"""Training a new policy on a run's reward, into a run folder."""
+
+import contextlib
+import dataclasses
+import filecmp
+import pickle
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import ConvertCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from tqdm.auto import tqdm
+
+from imitation_oirl.algorithms.logs import record_episodes
+from imitation_oirl.atomic import atomic_write
+from imitation_oirl.rewards import with_reward
+from imitation_oirl.runs import folder, learners, values, writing
+from imitation_oirl.runs.environments import make_venv
+from imitation_oirl.runs.folder import Run
+from imitation_oirl.runs.settings import TransferSettings, given_settings
+from sb3_options import OptionPolicy, OptionPPO
+
+_LOG_INTERVAL = 1000
+
+
+def transfer(
+    source: values.PathLike | None = None,
+    env: str | None = None,
+    *,
+    out: values.PathLike,
+    config: values.PathLike | Mapping[str, Any] | None = None,
+    resume: bool = False,
+    progress_bar: bool = True,
+    **settings: Any,
+) -> Run:
+    """Trains a new policy on a run's learned reward alone, and keeps it in a folder.
+
+    The environment's own reward is logged, and never reaches the learner.
+
+    Args:
+        source: The run, or its folder.
+        env: The target. By default it is the source's environment. The source's wrappers are kept unless
+            ``wrappers`` is given.
+        out: The new run's folder, which must be missing or empty.
+        config: A YAML file or a mapping of settings. The other arguments override it.
+        resume: As in ``train``.
+        progress_bar: Whether to show one.
+        **settings: The fields of ``TransferSettings``, such as ``steps``, ``algo`` and ``from_policy``.
+
+    Raises:
+        ValueError: If the settings cannot work, or the reward cannot read the target. No folder is left behind.
+        Interrupted: After Ctrl-C or SIGTERM, once the run is saved. It is a ``KeyboardInterrupt``.
+    """
+    given = given_settings(config, {"source": source, "env": env, **settings})
+    run = writing.run_to_resume(Path(out), "transfer", given, resume)
+    with contextlib.ExitStack() as stack:
+        if run is None:
+            if "source" not in given:
+                raise ValueError("No source was given. Pass the folder of the run whose reward is to be used.")
+            origin = Run(str(given["source"]))
+            chosen = transfer_settings(origin.settings, given)
+        else:
+            stack.enter_context(writing.locked(run.path))
+            origin, chosen = run, run.settings
+            if "source" in given:
+                _check_same_reward(run, Run(str(given["source"])))
+        venv = stack.enter_context(contextlib.closing(make_venv(chosen, chosen.n_envs or 1, chosen.seed)))
+        started = run is not None and (run.path / folder.MODEL).exists()
+        model = _reload(origin, venv) if started else _new_learner(chosen, venv, origin)
+
+        def copy_inputs(path: Path) -> None:
+            for name in (folder.REWARD, folder.DEMOS):
+                shutil.copyfile(origin.path / name, path / name)
+
+        digest = origin.status["demos_sha256"]
+        run = run or stack.enter_context(writing.new_run(Path(out), "transfer", chosen, copy_inputs, digest))
+        _learn(run, model, progress_bar)
+    return run
+
+
+def transfer_settings(source: Any, given: Mapping[str, Any]) -> TransferSettings:
+    """The given settings, with what they inherit from the source's and with every default filled in."""
+    settings = TransferSettings.of(source.elsewhere(given))
+    if not settings.from_policy:
+        return learners.completed(settings, 1)
+    if any(learners.learner_class(each.algo) is not OptionPPO for each in (source, settings)):
+        raise ValueError("from_policy needs OptionPPO, both in the source and as the new learner.")
+    if settings.n_options not in (None, source.n_options):
+        raise ValueError(f"from_policy keeps the source's {source.n_options} options. Leave n_options out.")
+    return learners.completed(dataclasses.replace(settings, n_options=source.n_options), 1)
+
+
+def _check_same_reward(run: Run, source: Run) -> None:
+    if not filecmp.cmp(run.path / folder.REWARD, source.path / folder.REWARD, shallow=False):
+        raise ValueError(f"{run.path} trains on a reward that {source.path} does not hold. Resume without a source.")
+
+
+def _new_learner(settings: TransferSettings, venv: VecEnv, holder_of_reward: Run) -> BaseAlgorithm:
+    reward = holder_of_reward.reward()
+    policy: OptionPolicy | None = None
+    if settings.from_policy:
+        policy = Run(str(settings.source)).model(settings.device).policy  # type: ignore[assignment]
+    return learners.make_learner(settings, venv, reward, reward.spec.gamma, policy)
+
+
+def _reload(run: Run, venv: VecEnv) -> BaseAlgorithm:
+    venv = with_reward(venv, run.reward())
+    if (run.path / folder.NORMALIZER).exists():
+        venv = VecNormalize.load(str(run.path / folder.NORMALIZER), venv)
+    model = learners.learner_class(run.settings.algo).load(run.path / folder.MODEL, venv, device=run.settings.device)
+    if isinstance(model, OffPolicyAlgorithm):
+        model.load_replay_buffer(run.path / folder.REPLAY_BUFFER)
+    model.set_random_seed((run.settings.seed + model.num_timesteps) % 2**31)  # Or it would replay its first episodes.
+    return model
+
+
+def _learn(run: Run, model: BaseAlgorithm, progress_bar: bool) -> None:
+    def save_replay_buffer() -> None:
+        if isinstance(model, OffPolicyAlgorithm):
+            with atomic_write(run.path / folder.REPLAY_BUFFER) as file:
+                pickle.dump(model.replay_buffer, file, pickle.HIGHEST_PROTOCOL)
+
+    steps, start = run.settings.steps, model.num_timesteps
+    logged_at = start
+    model.set_logger(Logger(None, []))
+    with (
+        writing.keeping(run, model, model.logger, save_replay_buffer) as keeper,
+        tqdm(
+            total=steps, initial=min(start, steps), desc=run.settings.algo, unit="step", disable=not progress_bar
+        ) as bar,
+    ):
+
+        def log(interval: int) -> None:
+            nonlocal logged_at
+            if model.num_timesteps - logged_at >= interval:
+                logged_at = model.num_timesteps
+                record_episodes(model)
+                model.logger.dump(logged_at)
+            bar.update(min(model.num_timesteps, steps) - bar.n)
+
+        def between_rollouts() -> None:
+            log(_LOG_INTERVAL)
+            keeper.between_rounds()
+
+        # OptionPPO computes the locals of each step for any other callback, which would slow it.
+        callback = ConvertCallback(None)
+        vars(callback)["_on_rollout_start"] = between_rollouts
+        if steps > start:
+            model.learn(steps - start, callback, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+            log(1)

@@ -8,12 +8,17 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.envs.grid_observation import GridObservation
+from imitation_oirl.envs.mazes import MAZES
 
 __all__ = ["GridObservation", "make_venv"]
 
 GRID_STEPS = 324
 ANT_STEPS = 500
-ANTS = {"Ant": "plain", "BigAnt": "big", "AmputatedAnt": "amputated"}
+_BODIES = {"Ant": "plain", "BigAnt": "big", "AmputatedAnt": "amputated"}
+ANTS = {name: {"body": body} for name, body in _BODIES.items()} | {
+    name + maze: {"body": body, "maze": maze} for maze in MAZES for name, body in (_BODIES | {"Point": "point"}).items()
+}
+"""The arguments of each task that runs on ``AntVecEnv``."""
 
 
 def _register(name: str, entry_point: str, max_episode_steps: int, **kwargs: Any) -> None:
@@ -22,8 +27,8 @@ def _register(name: str, entry_point: str, max_episode_steps: int, **kwargs: Any
 
 for _layout in ("LavaCrossing-M", "LavaCrossing-R", "FlowerMaze-R", "FlowerMaze-T"):
     _register(_layout, "grids:GridEnv", GRID_STEPS, layout=_layout, max_steps=GRID_STEPS)
-for _name, _body in ANTS.items():
-    _register(_name, "ants:AntEnv", ANT_STEPS, body=_body)
+for _name, _arguments in ANTS.items():
+    _register(_name, "ants:AntEnv", ANT_STEPS, **_arguments)
 
 
 def make_venv(env_id: str, n_envs: int, seed: int | None = None) -> VecEnv:

@@ -1,4 +1,4 @@
-"""The ants' bodies, derived from the ``ant.xml`` that Gymnasium installs."""
+"""The ants' bodies and surroundings, derived from the ``ant.xml`` that Gymnasium installs."""
 
 from importlib import resources
 from xml.etree import ElementTree
@@ -6,20 +6,62 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-BODIES = ("plain", "big", "amputated")
+from imitation_oirl.envs.mazes import CELL, Maze
+
+BODIES = ("plain", "big", "amputated", "point")
 _GEAR = 30
+_MAZE_TIMESTEP = 0.02
+_WALL_HEIGHT = 4.0
+_POINT = """
+<body name="torso" pos="0 0 0.6">
+  <joint name="x" type="slide" axis="1 0 0" limited="false" armature="0" damping="20"/>
+  <joint name="y" type="slide" axis="0 1 0" limited="false" armature="0" damping="20"/>
+  <geom type="sphere" size="0.5" mass="5" friction="0.1"/>
+</body>"""
 
 
 def _scale(element: ElementTree.Element, attribute: str, factor: float) -> None:
     element.set(attribute, " ".join(map(str, factor * np.array(element.attrib[attribute].split(), float))))
 
 
-def ant_model(body: str) -> mujoco.MjModel:
+def _become_point(root: ElementTree.Element, torso: ElementTree.Element) -> None:
+    world, motors = root.findall("worldbody")[0], root.findall("actuator")[0]
+    world.remove(torso)
+    world.append(ElementTree.fromstring(_POINT))
+    motors[:] = motors[:2]
+    for motor, joint in zip(motors, "xy", strict=True):
+        motor.set("joint", joint)
+
+
+def _add_maze(root: ElementTree.Element, maze: Maze) -> None:
+    root.findall("option")[0].set("timestep", str(_MAZE_TIMESTEP))
+    world, half, z = root.findall("worldbody")[0], CELL / 2, _WALL_HEIGHT / 2
+    # Walkers touch everything. The block touches walls but not the floor, which would cost contacts at every step.
+    floor = root.findall(".//geom[@name='floor']")[0]
+    floor.attrib |= {"contype": "0", "rgba": ".08 .1 .14 1"}
+    del floor.attrib["material"]  # From above, an ant is lost on the chequers.
+    wall = {"type": "box", "size": f"{half} {half} {z}", "contype": "0", "conaffinity": "3", "rgba": ".2 .22 .25 1"}
+    for x, y in maze.walls:
+        ElementTree.SubElement(world, "geom", wall, pos=f"{x} {y} {z}")
+    goal = f"{maze.goal[0]} {maze.goal[1]} 0"
+    ElementTree.SubElement(world, "site", type="cylinder", pos=goal, size="0.9 0.02", rgba=".1 .8 .2 1")
+    if maze.block:
+        block = ElementTree.SubElement(world, "body", name="block", pos=f"{maze.block[0]} {maze.block[1]} {z}")
+        for axis in ("1 0 0", "0 1 0"):
+            ElementTree.SubElement(block, "joint", type="slide", axis=axis, limited="false", armature="0", damping=".1")
+        # Any lighter, and MuJoCo's soft contacts would let an ant sink into it.
+        box = {"size": f"{0.99 * half} {0.99 * half} {z}", "contype": "2", "conaffinity": "1", "rgba": ".5 .12 .08 1"}
+        ElementTree.SubElement(block, "geom", wall | box, mass="0.05")
+
+
+def ant_model(body: str, maze: Maze | None = None) -> mujoco.MjModel:
     """Gymnasium's ant with gear 30 and a cheaper integrator.
 
     Args:
-        body: ``"plain"``; ``"big"``, with every leg twice as long and the start twice as high; or
-            ``"amputated"``, with one leg's last segment a quarter as long.
+        body: ``"plain"``; ``"big"``, with every leg twice as long and the start twice as high;
+            ``"amputated"``, with one leg's last segment a quarter as long; or ``"point"``, a ball that is
+            pushed along x and y.
+        maze: Its walls and block. The block's two coordinates come last.
     """
     if body not in BODIES:
         raise ValueError(f"body must be one of {BODIES}, not {body!r}.")
@@ -38,4 +80,8 @@ def ant_model(body: str) -> mujoco.MjModel:
             _scale(segment, "fromto", 2)
     elif body == "amputated":
         _scale(torso.findall(".//geom[@name='left_ankle_geom']")[0], "fromto", 0.25)
+    elif body == "point":
+        _become_point(root, torso)
+    if maze is not None:
+        _add_maze(root, maze)
     return mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))

@@ -1,4 +1,4 @@
-"""The gait tasks: walk along x, for 500 steps that never end early."""
+"""The ants' tasks: walk along x, or through a maze, for 500 steps that never end early."""
 
 import os
 from collections.abc import Sequence
@@ -15,23 +15,30 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.envs import ANT_STEPS
 from imitation_oirl.envs.ant_model import ant_model
+from imitation_oirl.envs.mazes import MAZES
 
 _FRAME_SKIP = 5
 _CONTROL_COST = 0.005
 _RESET_NOISE = 0.1
 _STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS
 # A state is the time, then positions (x and y first), then velocities.
-_X, _OBSERVED = 1, slice(3, None)
+_XY = slice(1, 3)
 
 
 class _Ants:
     """The physics, observations and rewards of any number of ants, stepped in one native call."""
 
-    def __init__(self, body: str, n_ants: int, n_threads: int) -> None:
-        self.model = ant_model(body)
+    def __init__(self, n_ants: int, n_threads: int, body: str, maze: str | None = None) -> None:
+        self.maze = None if maze is None else MAZES[maze]
+        self.model = ant_model(body, self.maze)
         self.dt = _FRAME_SKIP * self.model.opt.timestep
         self.states = np.zeros((n_ants, mujoco.mj_stateSize(self.model, _STATE)))
-        self.observation_space = spaces.Box(-np.inf, np.inf, self.states[0, _OBSERVED].shape, np.float32)
+        n_block, nq = 2 if self.maze and self.maze.block else 0, self.model.nq
+        self._own_sizes, self._block = (nq - n_block, self.model.nv - n_block), slice(1 + nq - n_block, 1 + nq)
+        self._own = np.r_[1 : 1 + nq - n_block, 1 + nq : 1 + nq + self._own_sizes[1]]
+        self._observed = self._own if self.maze else self._own[2:]
+        self._progress = np.zeros(n_ants)
+        self.observation_space = spaces.Box(-np.inf, np.inf, self._observed.shape, np.float32)
         self.action_space = spaces.Box(-1, 1, (self.model.nu,), np.float32)
         self._pool = rollout.Rollout(nthread=n_threads if n_threads > 1 else 0)
         self._scratch = [mujoco.MjData(self.model) for _ in range(n_threads)]
@@ -40,11 +47,22 @@ class _Ants:
         self._warmstart = np.zeros((n_ants, self.model.nv))
 
     def reset(self, index: int, rng: np.random.Generator) -> None:
-        positions = self.model.qpos0 + rng.uniform(-_RESET_NOISE, _RESET_NOISE, self.model.nq)
-        self.states[index] = [0.0, *positions, *_RESET_NOISE * rng.standard_normal(self.model.nv)]
+        n_positions, n_velocities = self._own_sizes
+        positions = self.model.qpos0[:n_positions] + rng.uniform(-_RESET_NOISE, _RESET_NOISE, n_positions)
+        self.states[index] = 0
+        self.states[index, self._own] = [*positions, *_RESET_NOISE * rng.standard_normal(n_velocities)]
+        self._progress = self._measure_progress()
+
+    def _measure_progress(self) -> np.ndarray:
+        xy = self.states[:, _XY]
+        return -self.maze.remaining(xy, self.states[:, self._block]) if self.maze else xy[:, 0].copy()
 
     def observe(self) -> np.ndarray:
-        return self.states[:, _OBSERVED].astype(np.float32)
+        return self.states[:, self._observed].astype(np.float32)
+
+    def outcome(self, index: int) -> dict[str, Any]:
+        """What an episode that ended now would report."""
+        return {"is_success": bool(self.maze.succeeded(self.states[index, _XY]))} if self.maze else {}
 
     def step(self, actions: np.ndarray) -> np.ndarray:
         controls = np.clip(actions, -1, 1, dtype=np.float64)
@@ -58,18 +76,23 @@ class _Ants:
             initial_warmstart=self._warmstart,
             state=self._frames,
         )
-        speeds = (self._frames[:, -1, _X] - self.states[:, _X]) / self.dt
         self.states[:] = self._frames[:, -1]
-        return speeds - _CONTROL_COST * np.square(controls).sum(1)
+        before, self._progress = self._progress, self._measure_progress()
+        return (self._progress - before) / self.dt - _CONTROL_COST * np.square(controls).sum(1)
 
 
 class AntEnv(gym.Env):
-    """One ant. It observes its 13 positions (all but x and y) and 14 velocities, and earns speed - 0.005 |a|^2."""
+    """One ant. It observes its 13 positions (all but x and y) and 14 velocities, and earns speed - 0.005 |a|^2.
+
+    In a ``maze`` (``"Maze"`` or ``"Push"``) x and y come first in its observation, a step lasts 0.1 s, speed
+    is measured along the route, and ``info["is_success"]`` says whether it is within 5 m of the goal.
+    """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
 
-    def __init__(self, body: str = "plain", render_mode: str | None = None) -> None:
-        self._ants = _Ants(body, 1, 1)
+    def __init__(self, body: str = "plain", render_mode: str | None = None, maze: str | None = None) -> None:
+        self._ants = _Ants(1, 1, body, maze)
+        self.metadata = {**self.metadata, "render_fps": round(1 / self._ants.dt)}
         self.model = self._ants.model
         self.observation_space, self.action_space = self._ants.observation_space, self._ants.action_space
         self.render_mode = render_mode
@@ -82,10 +105,10 @@ class AntEnv(gym.Env):
 
     def step(self, action: np.ndarray) -> Any:
         reward = float(self._ants.step(np.reshape(action, (1, self.model.nu)))[0])
-        return self._ants.observe()[0], reward, False, False, {}
+        return self._ants.observe()[0], reward, False, False, self._ants.outcome(0)
 
     def render(self) -> Any:
-        """A picture from beside the ant. Without a display, set ``MUJOCO_GL`` to ``osmesa`` or ``egl``."""
+        """The ant from the side, or its maze from above. Without a display, set ``MUJOCO_GL`` to ``osmesa``."""
         if self.render_mode is None:
             return None
         if self._renderer is None:
@@ -94,6 +117,9 @@ class AntEnv(gym.Env):
         mujoco.mj_setState(self.model, data, self._ants.states[0], _STATE)
         mujoco.mj_forward(self.model, data)
         camera.lookat, camera.distance, camera.elevation = [*data.qpos[:2], 0.6], 5.0, -25.0
+        if maze := self._ants.maze:
+            middle = (maze.cells.min(0) + maze.cells.max(0)) / 2
+            camera.lookat, camera.distance, camera.elevation = [*middle, 0], 34.0, -90.0
         self._renderer.update_scene(data, camera)
         return self._renderer.render()
 
@@ -117,7 +143,7 @@ class AntVecEnv(VecEnv):
 
     def __init__(self, env_id: str, n_envs: int, seed: int | None = None, n_threads: int | None = None) -> None:
         self.spec, self.render_mode = gym.spec(env_id), None
-        self._ants = _Ants(self.spec.kwargs["body"], n_envs, n_threads or min(n_envs, os.cpu_count() or 1))
+        self._ants = _Ants(n_envs, n_threads or min(n_envs, os.cpu_count() or 1), **self.spec.kwargs)
         self._rngs = [seeding.np_random()[0] for _ in range(n_envs)]
         self._returns, self._n_steps = np.zeros(n_envs), 0
         super().__init__(n_envs, self._ants.observation_space, self._ants.action_space)
@@ -143,7 +169,8 @@ class AntVecEnv(VecEnv):
         done = self._n_steps == ANT_STEPS
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": done} for _ in range(self.num_envs)]
         if done:
-            for info, final, total in zip(infos, obs, self._returns, strict=True):
+            for index, (info, final, total) in enumerate(zip(infos, obs, self._returns, strict=True)):
+                info |= self._ants.outcome(index)
                 info |= {"terminal_observation": final, "episode": {"r": total, "l": ANT_STEPS}}
             obs = AntVecEnv.reset(self)
         return obs, rewards.astype(np.float32), np.full(self.num_envs, done), infos

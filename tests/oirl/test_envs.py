@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 from minigrid.wrappers import FullyObsWrapper
 from stable_baselines3.common.env_util import make_vec_env
 
-from imitation_oirl.envs import ANTS, GridObservation
+from imitation_oirl.envs import ANTS, MAZES, GridObservation
 from imitation_oirl.envs.ant_model import ant_model
 from imitation_oirl.envs.ants import AntVecEnv
 from imitation_oirl.envs.experts import expert_demos
@@ -23,7 +23,8 @@ from imitation_oirl.envs.grids import LAYOUTS
 def test_gymnasiums_checker_passes(name):
     env = gym.make(f"oirl/{name}-v0")
     check_env(env.unwrapped, skip_render_check=True)
-    assert env.observation_space.shape == ((27,) if name in ANTS else (9, 9, 3))
+    size = 4 if "Point" in name else 29 if name.endswith(tuple(MAZES)) else 27
+    assert env.observation_space.shape == ((size,) if name in ANTS else (9, 9, 3))
 
 
 def test_grid_observations_are_minigrids_full_ones():

@@ -43,4 +43,5 @@ class RewardAverage:
                 user_nets.append(copy.deepcopy(template))
                 user_nets[-1].load_state_dict(state)
         spaces = (net.observation_space, net.action_space)
-        return ExportedReward(*spaces, net.spec, weights, user_nets, scale, source_terminates).to(net.device)
+        progress = copy.deepcopy(net.heads.progress)
+        return ExportedReward(*spaces, net.spec, weights, user_nets, scale, source_terminates, progress).to(net.device)

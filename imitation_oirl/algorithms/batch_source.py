@@ -19,6 +19,7 @@ from sb3_options.option_math import NO_OPTION
 
 _STORED_SHARE = 4
 _ABSORBING_ROWS = 20
+_FIRST_ROWS = 512
 
 
 class BatchSource:
@@ -34,6 +35,8 @@ class BatchSource:
     def __init__(self, generator: BaseAlgorithm, recipe: Recipe, capacity: int, rng: np.random.Generator) -> None:
         self.generator, self.recipe, self.capacity, self.rng = generator, recipe, capacity, rng
         self.past = PastSteps()
+        self.first: Steps | None = None
+        """Some of the first steps of a learner that started cold."""
         self.recent: Pool | None = None
         """The generator's latest steps."""
         self.scouted: Pool | None = None
@@ -43,6 +46,8 @@ class BatchSource:
 
     def add(self, pool: Pool, from_scout: bool, cloned: bool) -> None:
         """Takes in a round's steps. A clone's are not kept for later: they would flatten the reward near the expert."""
+        if self.first is None and (from_scout or not cloned):
+            self.first = pool.steps.take(np.linspace(0, len(pool) - 1, min(len(pool), _FIRST_ROWS)).astype(int))
         if self.recipe.past_share and (from_scout or not cloned):
             kept = self.rng.choice(len(pool), -(-len(pool) // _STORED_SHARE), replace=False)
             self.past.add(pool.steps.take(kept), self.rng)

@@ -23,6 +23,7 @@ from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.algorithms.turns import Progress
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.inference import LabelledDemos
+from imitation_oirl.rewards.progress import ProgressMap
 from imitation_oirl.rewards.wrapper import Steps
 from sb3_options import batches, compat
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from imitation_oirl.algorithms.oirl import OIRL
 
 FORMAT = "sb3-oirl trainer"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _statistics(algo: BaseAlgorithm) -> dict[str, Any]:
@@ -102,10 +103,12 @@ def save(trainer: "OIRL", path: str | os.PathLike[str]) -> None:
         "generator": _learner_state(trainer.gen_algo),
         "scout": turns.scout and _learner_state(turns.scout),
         "reward": net.state_dict(),
+        "route": net.heads.progress and net.heads.progress.arguments(),
         "disc_opt": trainer._disc_opt.state_dict(),
         "cloning_opt": trainer._cloner and trainer._cloner.optimizer.state_dict(),
         "average": vars(trainer._average),
         "past": past and (tuple(past), source.past.n_seen),
+        "first": source.first and tuple(source.first),
         "recent": _pool_state(source.recent),
         "scouted": _pool_state(source.scouted),
         "demos": demos and {name: getattr(demos, name) for name in LabelledDemos.ARRAYS},
@@ -135,7 +138,11 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(f"{path} is not a whole file from a trainer's save: {error}.") from error
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}. Upgrade sb3-oirl to open it.")
-    return compat.load_trusted(io.BytesIO(content), th.device("cpu"))
+    state = compat.load_trusted(io.BytesIO(content), th.device("cpu"))
+    if version == 1:
+        state |= {"route": None, "first": None}
+        state["recipe"] |= {"center_reward": False, "progress_weight": 0.0}
+    return state
 
 
 def load(cls: "type[OIRL]", path: str | os.PathLike[str], venv: VecEnv, device: Any, kwargs: dict[str, Any]) -> "OIRL":
@@ -160,11 +167,13 @@ def load(cls: "type[OIRL]", path: str | os.PathLike[str], venv: VecEnv, device: 
     turns.progress = Progress(**state["progress"])
     trainer._global_step, trainer._disc_step = state["counters"]
     trainer.reward_train.load_state_dict(state["reward"])
+    trainer.reward_train.heads.progress = state["route"] and ProgressMap(**state["route"]).to(generator.device)
     trainer._disc_opt.load_state_dict(state["disc_opt"])
     vars(trainer._average).update(state["average"])
     if state["past"]:
         source.past.add(Steps(*state["past"][0]), trainer.rng)
         source.past.n_seen = state["past"][1]
+    source.first = state["first"] and Steps(*state["first"])
     source.recent, source.scouted = (x and Pool(Steps(*x[0]), x[1]) for x in (state["recent"], state["scouted"]))
 
     turns.restart_episodes()

@@ -26,6 +26,7 @@ from sb3_options import OptionPPO
 from sb3_options.layers import is_symbolic_grid
 
 EXPLORING_ENTROPY = 0.25
+COLD_LOG_STD = -0.5
 
 RewardFn = Callable[[Steps, np.ndarray | None], np.ndarray]
 
@@ -152,14 +153,12 @@ def _add_rewards(algo: Any, rewards: np.ndarray) -> None:
     buffer.compute_returns_and_advantage(last_values, algo._last_episode_starts)
 
 
-def cold_learner(venv: VecEnv, normalize_rewards: bool, **changes: Any) -> OptionPPO:
-    """An untrained flat PPO, on standardised vectors, with settings that learn small tasks quickly.
+def cold_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
+    """OptionPPO's arguments for a flat learner that learns small tasks quickly.
 
     Discrete actions get a large entropy bonus: a learner that has found out what is deadly would
     otherwise stand still before it has found the goal.
     """
-    policy = policy_name(venv.observation_space)
-    vectors = policy == "MlpPolicy" and isinstance(venv.observation_space, spaces.Box)
     continuous = isinstance(venv.action_space, spaces.Box)
     settings: dict[str, Any] = {
         "n_options": 1,
@@ -167,14 +166,21 @@ def cold_learner(venv: VecEnv, normalize_rewards: bool, **changes: Any) -> Optio
         "n_epochs": 8 if continuous else 4,
         "learning_rate": 1e-3,
         "ent_coef": 0.0 if continuous else EXPLORING_ENTROPY,
-        "policy_kwargs": {"log_std_init": -0.5},
+        "policy_kwargs": {"log_std_init": COLD_LOG_STD},
         **changes,
     }
     size = settings["n_steps"] * venv.num_envs
     settings.setdefault("batch_size", min(n for n in range(min(size, 256), size + 1) if size % n == 0))
+    return settings
+
+
+def cold_learner(venv: VecEnv, normalize_rewards: bool, **changes: Any) -> OptionPPO:
+    """An untrained learner with ``cold_settings``, on standardised vectors."""
+    policy = policy_name(venv.observation_space)
+    vectors = policy == "MlpPolicy" and isinstance(venv.observation_space, spaces.Box)
     if vectors or normalize_rewards:
         venv = VecNormalize(venv, norm_obs=vectors, norm_reward=normalize_rewards)
-    return OptionPPO(policy, venv, **settings)
+    return OptionPPO(policy, venv, **cold_settings(venv, **changes))
 
 
 def make_scout(generator: OptionPPO, env: RecordingEnv, changes: dict[str, Any]) -> OptionPPO:

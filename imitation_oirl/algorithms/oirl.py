@@ -29,6 +29,7 @@ from imitation_oirl.algorithms.discriminator import airl_logits, discriminator_l
 from imitation_oirl.algorithms.pools import Pool, Rows
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.algorithms.recording import RecordingEnv
+from imitation_oirl.algorithms.routes import find_route
 from imitation_oirl.algorithms.turns import Progress, Turns
 from imitation_oirl.atomic import check_writable
 from imitation_oirl.demos import load_demos
@@ -93,11 +94,13 @@ class OIRL(AdversarialTrainer):
         self._raw_venv, outer_wrappers = split_stack(self.venv)
         self._declares_limit = find_time_limit(self._raw_venv) is not None
         trajectories = None if demonstrations is None else load_demos(demonstrations, self._raw_venv)
+        self.recipe = recipe or Recipe()
         self.gen_algo = self._default_generator() if gen_algo is None else gen_algo
         learners.check_generator(self.gen_algo, self.venv)
         if reward_net is not None:
             check_fit(reward_net, self._raw_venv)
-        self.recipe = recipe or Recipe()
+        if reward_net is not None and self.recipe.columns:
+            raise ValueError("Recipe.columns applies to OIRL's own net. A reward_net chooses its inputs itself.")
         self.debug_use_ground_truth = debug_use_ground_truth
         self._set_sizes(demo_batch_size, demo_minibatch_size, n_disc_updates_per_round, gen_train_timesteps)
 
@@ -153,9 +156,8 @@ class OIRL(AdversarialTrainer):
     def _reward_spec(self) -> RewardSpec:
         recipe = self.recipe
         n_options, gamma = getattr(self.gen_algo, "n_options", 1), float(self.gen_algo.gamma)  # type: ignore[attr-defined]
-        return RewardSpec(
-            n_options, gamma, recipe.net_arch, recipe.activation, recipe.use_action, recipe.absorbing, True
-        )
+        layers = recipe.net_arch, recipe.activation, recipe.use_action
+        return RewardSpec(n_options, gamma, *layers, recipe.absorbing, final_obs_known=True, columns=recipe.columns)
 
     def _build_reward_net(self, user_net: reward_nets.RewardNet | None) -> OptionRewardNet:
         env, spec = self._raw_venv, self._reward_spec()
@@ -176,6 +178,8 @@ class OIRL(AdversarialTrainer):
         endings = self.recipe.demo_endings
         mistakes = demos.endings_are_mistakes(heads.spec.gamma) if endings == "auto" else endings == "mistakes"
         heads.spec = dataclasses.replace(heads.spec, has_goals=bool(demos.terminal.any()) and not mistakes)
+        if self.recipe.progress_weight and self._reward_net.user_net is None:
+            heads.progress = find_route(demos, self._reward_net, self.recipe.progress_weight)
 
     def _correct_time_outs(self) -> None:
         """An environment that declares no time limit shows it by timing out. Demonstrations that long did the same."""
@@ -206,9 +210,12 @@ class OIRL(AdversarialTrainer):
     @property
     def reward_test(self) -> ExportedReward:
         """The reward for transfer: unshaped, averaged over training, and a frozen copy that needs no option."""
-        scale = self.recipe.reward_scale if self._reward_net.user_net is None else 1.0
+        own_net = self._reward_net.user_net is None
         terminates = self._progress.agents_terminated or bool(self._demos and self._demos.terminal.any())
-        return self._average.export(self._reward_net, scale, terminates)
+        reward = self._average.export(self._reward_net, self.recipe.reward_scale if own_net else 1.0, terminates)
+        if self.recipe.center_reward and own_net and not terminates and self._source.first is not None:
+            reward.offset = -float(reward.predict_processed(*self._source.first).mean())
+        return reward
 
     def logits_expert_is_high(
         self,

@@ -60,10 +60,12 @@ def option_gan_loss(logits: th.Tensor, gate: th.Tensor, labels: th.Tensor) -> tu
 class _GatedFeatures(BaseFeaturesExtractor):
     """An extractor's features, and then p(w | s) from a frozen copy of the discriminator's gate."""
 
-    def __init__(self, observation_space: spaces.Space, inner: type[BaseFeaturesExtractor], n_options: int) -> None:
+    def __init__(
+        self, observation_space: spaces.Space, inner: type[BaseFeaturesExtractor], n_options: int, columns: Any = None
+    ) -> None:
         features = inner(observation_space)
         super().__init__(observation_space, features.features_dim + n_options)
-        self.features, self.encoder = features, Encoder(observation_space, 1)
+        self.features, self.encoder = features, Encoder(observation_space, 1, columns)
         self.gate = Tower(self.encoder, 0, _GATE_ARCH, "tanh", n_options, 1)
         for module in self.gate.modules():  # As buffers, its weights are saved but no optimiser sees them.
             for name, weight in list(module.named_parameters(recurse=False)):
@@ -93,12 +95,14 @@ class _GatedLayers(MlpExtractor):
 class GatedPolicy(ActorCriticPolicy):
     """One action distribution whose parameters are the gate-weighted means of K heads'."""
 
-    def __init__(self, observation_space: spaces.Space, *args: Any, n_options: int = 4, **kwargs: Any) -> None:
-        self.n_options = n_options
+    def __init__(
+        self, observation_space: spaces.Space, *args: Any, n_options: int = 4, columns: Any = None, **kwargs: Any
+    ) -> None:
+        self.n_options, self.columns = n_options, columns
         cnn = GridCNN if is_symbolic_grid(observation_space) else NatureCNN
         inner = {"MlpPolicy": FlattenExtractor, "CnnPolicy": cnn}.get(policy_name(observation_space), CombinedExtractor)
         kwargs["features_extractor_class"] = _GatedFeatures
-        kwargs["features_extractor_kwargs"] = {"inner": inner, "n_options": n_options}
+        kwargs["features_extractor_kwargs"] = {"inner": inner, "n_options": n_options, "columns": columns}
         super().__init__(observation_space, *args, **kwargs)
 
     def _build_mlp_extractor(self) -> None:
@@ -113,17 +117,20 @@ class GatedPolicy(ActorCriticPolicy):
         return self.action_dist.proba_distribution(self.action_net(latent_pi), log_std)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return {**super()._get_constructor_parameters(), "n_options": self.n_options}
+        return {**super()._get_constructor_parameters(), "n_options": self.n_options, "columns": self.columns}
 
 
-def gated_trpo(venv: VecEnv, n_options: int = 4, **kwargs: Any) -> BaseAlgorithm:
-    """OptionGAN's generator: sb3-contrib's TRPO on a ``GatedPolicy``, with the paper's settings."""
+def gated_trpo(venv: VecEnv, n_options: int = 4, *, columns: Any = None, **kwargs: Any) -> BaseAlgorithm:
+    """OptionGAN's generator: sb3-contrib's TRPO on a ``GatedPolicy``, with the paper's settings.
+
+    ``columns`` must be those of the trainer's recipe.
+    """
     try:
         from sb3_contrib import TRPO
     except ImportError as error:
         raise ImportError("OptionGAN trains with TRPO. Run: pip install sb3-contrib") from error
     settings = {"n_steps": generator_settings(venv)["n_steps"], "target_kl": 0.01, "gamma": 0.995, "gae_lambda": 0.97}
-    return TRPO(GatedPolicy, venv, policy_kwargs={"n_options": n_options}, **settings | kwargs)
+    return TRPO(GatedPolicy, venv, policy_kwargs={"n_options": n_options, "columns": columns}, **settings | kwargs)
 
 
 class OptionGAN(OIRL):
@@ -148,7 +155,7 @@ class OptionGAN(OIRL):
         self._share_gate()
 
     def _default_generator(self) -> BaseAlgorithm:
-        return gated_trpo(self.venv)
+        return gated_trpo(self.venv, columns=self.recipe.columns)
 
     def _reward_spec(self) -> RewardSpec:
         n_options = getattr(self.gen_algo.policy, "n_options", 4)
@@ -180,13 +187,16 @@ class OptionGAN(OIRL):
         if not isinstance(self.policy, GatedPolicy):
             return
         heads, features = self._reward_net.heads, cast(_GatedFeatures, self.policy.features_extractor)
+        if features.encoder.columns != heads.encoder.columns:
+            raise ValueError(f"The gate sees columns={self.recipe.columns}. Give gated_trpo the same columns.")
         statistics = copy.deepcopy(heads.encoder.state_dict())
         normalizer = self.gen_algo.get_vec_normalize_env()
         if normalizer is not None and normalizer.norm_obs:  # The policy's inputs are in VecNormalize's units.
             if isinstance(normalizer.obs_rms, dict):
                 raise ValueError("OptionGAN cannot share its gate through a VecNormalize of Dict observations.")
             mean, var = (
-                statistics["mean"].new_tensor(x.ravel()) for x in (normalizer.obs_rms.mean, normalizer.obs_rms.var)
+                statistics["mean"].new_tensor(x.ravel()[heads.encoder.columns or ...])
+                for x in (normalizer.obs_rms.mean, normalizer.obs_rms.var)
             )
             std = (var + normalizer.epsilon).sqrt()
             statistics = {"mean": (statistics["mean"] - mean) / std, "std": statistics["std"] / std}

@@ -1,6 +1,7 @@
 """The settings that decide whether a learned reward can train a new policy."""
 
 import dataclasses
+import operator
 from typing import Any
 
 from imitation_oirl.inference.labelled import METHODS
@@ -32,6 +33,10 @@ class Recipe:
         residual_penalty: Weight of the squared differences between the options' rewards and the shared one.
         n_snapshots: The exported reward is the mean of up to this many snapshots, spread evenly over
             training. With 1 it is the last iterate.
+        center_reward: Whether the exported reward pays an untrained policy 0 on average, where no episode
+            terminates. Its constant is arbitrary there, and a new critic would first have to learn it.
+        progress_weight: On a long route, what a step of progress at the expert's pace earns, in logits. 0 turns
+            this term off.
         absorbing: Whether terminations lead to absorbing states with a learned reward.
         demo_endings: Whether the demonstrations' terminations are ``"goals"`` or ``"mistakes"``. ``"auto"``
             takes them for mistakes if most episodes time out, or if some do and the rest end very late.
@@ -40,6 +45,8 @@ class Recipe:
         labels: How the demonstrations' options are drawn: ``"smoother"``, ``"filter"``, ``"viterbi"`` or
             ``"sample"``.
         use_action: Whether the reward sees the action. One that does cannot move to other actions.
+        columns: The entries of a vector observation that the reward sees. By default, all. A target then needs
+            only these to mean the same. The policies always see everything.
         net_arch: Hidden widths of g and of h.
         activation: ``"relu"`` or ``"tanh"``.
         reward_scale: Turns logits into rewards, since PPO's critic fits small returns faster. The export of a
@@ -58,17 +65,25 @@ class Recipe:
     curvature_penalty: float = 5.0
     residual_penalty: float = 1.0
     n_snapshots: int = 16
+    center_reward: bool = True
+    progress_weight: float = 10.0
     absorbing: bool = True
     demo_endings: str = "auto"
     center_log_probs: bool = True
     labels: str = "smoother"
     use_action: bool = False
+    columns: tuple[int, ...] | None = None
     net_arch: tuple[int, ...] = (64, 64)
     activation: str = "relu"
     reward_scale: float = 0.1
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "net_arch", tuple(self.net_arch))
+        if self.columns is not None:
+            columns = tuple(map(operator.index, self.columns))
+            if not columns or min(columns) < 0 or len(set(columns)) < len(columns):
+                raise ValueError(f"columns must be distinct indices from 0 up, not {self.columns}.")
+            object.__setattr__(self, "columns", columns)
         choices = {"labels": METHODS, "activation": tuple(ACTIVATIONS), "demo_endings": ("auto", "goals", "mistakes")}
         for name, allowed in choices.items():
             if getattr(self, name) not in allowed:
@@ -83,6 +98,7 @@ class Recipe:
             "input_penalty",
             "curvature_penalty",
             "residual_penalty",
+            "progress_weight",
         ):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} must be 0 or more, not {getattr(self, name)}.")
@@ -102,6 +118,8 @@ class Recipe:
             curvature_penalty=0.0,
             residual_penalty=0.0,
             n_snapshots=1,
+            center_reward=False,
+            progress_weight=0.0,
             absorbing=False,
             center_log_probs=False,
             labels="filter",

@@ -1,5 +1,6 @@
 """Training a new policy from scratch, which is the only real test of a reward."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +12,15 @@ from gymnasium import spaces
 from imitation.data.types import Trajectory
 from imitation.rewards import reward_nets
 from stable_baselines3.common.preprocessing import preprocess_obs
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from imitation_oirl.algorithms.learners import EXPLORING_ENTROPY, cold_learner
+from imitation_oirl.algorithms.learners import COLD_LOG_STD, EXPLORING_ENTROPY, cold_learner, cold_settings
 from imitation_oirl.demos import load_demos
 from imitation_oirl.envs.episodes import run_episodes
 from imitation_oirl.inference import LabelledDemos
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.wrapper import as_vec_env, split_stack, with_reward
-from sb3_options import OptionPPO, batches
+from sb3_options import OptionPolicy, OptionPPO, batches
 
 _COMPARED_STATES = 2000
 
@@ -28,13 +29,22 @@ def _decaying_rate(progress_remaining: float) -> float:
     return 1e-3 * progress_remaining + 1e-5
 
 
+def _late_decaying_rate(progress_remaining: float) -> float:
+    return _decaying_rate(min(1.0, progress_remaining / 0.4))
+
+
 def _fading_entropy(progress_remaining: float) -> float:
     """Explores for half of the run, and then commits, so that the likeliest actions do not go round in circles."""
-    return float(np.interp(progress_remaining, [0.15, 0.5], [0.02, EXPLORING_ENTROPY]))
+    return float(np.interp(progress_remaining, [0.2, 0.5], [0.0, EXPLORING_ENTROPY]))
 
 
 def new_learner(
-    env: VecEnv | gym.Env, reward: reward_nets.RewardNet | None, seed: int | None = None, **kwargs: Any
+    env: VecEnv | gym.Env,
+    reward: reward_nets.RewardNet | None,
+    seed: int | None = None,
+    *,
+    start_from: OptionPolicy | None = None,
+    **kwargs: Any,
 ) -> OptionPPO:
     """An untrained flat PPO with settings that suit most small tasks, on normalised rewards and vectors.
 
@@ -42,14 +52,45 @@ def new_learner(
         env: The task.
         reward: What it trains on. None is the environment's own reward.
         seed: Its seed.
+        start_from: The source's policy, for policy transfer. The learner then has its options and starts from
+            its actor's weights, so its success is no longer the reward's alone.
         **kwargs: Changes to OptionPPO's arguments.
     """
     venv = split_stack(as_vec_env(env))[0]
     if isinstance(venv.action_space, spaces.Box):
         kwargs.setdefault("learning_rate", _decaying_rate)
     else:
+        kwargs.setdefault("learning_rate", _late_decaying_rate)
         kwargs.setdefault("ent_coef", _fading_entropy)
-    return cold_learner(venv if reward is None else with_reward(venv, reward), True, seed=seed, **kwargs)
+    venv = venv if reward is None else with_reward(venv, reward)
+    if start_from is None:
+        return cold_learner(venv, True, seed=seed, **kwargs)
+    return _warm_learner(venv, start_from, seed=seed, **kwargs)
+
+
+def _warm_learner(venv: VecEnv, source: OptionPolicy, **kwargs: Any) -> OptionPPO:
+    """A ``cold_learner`` with a source's actor and input scaling. Its critic and its exploration start afresh."""
+    if not isinstance(source, OptionPolicy):
+        raise TypeError(f"start_from takes an OptionPPO's policy, not a {type(source).__name__}.")
+    design = source._get_constructor_parameters()
+    for name in ("observation_space", "action_space", "lr_schedule", "use_sde", "n_options"):
+        del design[name]
+    design["log_std_init"] = source.log_std_init if source.use_sde else COLD_LOG_STD
+    normalizer = source.vec_normalize
+    statistics = normalizer is not None and normalizer.norm_obs
+    venv = VecNormalize(venv, norm_obs=statistics, norm_obs_keys=normalizer.norm_obs_keys if normalizer else None)
+    if normalizer is not None and statistics:
+        venv.obs_rms = copy.deepcopy(normalizer.obs_rms)
+    given = {"n_options": source.n_options, "use_sde": source.use_sde, "policy_kwargs": design}
+    model = OptionPPO(type(source), venv, **cold_settings(venv, **kwargs | given))
+    weights, fresh = model.policy.state_dict(), ("value_net", "mlp_extractor.value_net", "log_std")
+    if {name: x.shape for name, x in source.state_dict().items()} != {name: x.shape for name, x in weights.items()}:
+        raise ValueError(
+            f"The source's policy maps {source.observation_space} to {source.action_space}. "
+            "Its weights do not fit this environment."
+        )
+    model.policy.load_state_dict(weights | {k: x for k, x in source.state_dict().items() if not k.startswith(fresh)})
+    return model
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,17 +21,28 @@ _LARGE_IMAGE = 36
 _CLIP = 10.0
 
 
+def has_columns(space: spaces.Space, columns: Sequence[int]) -> bool:
+    """Whether observations are vectors that have these entries."""
+    return isinstance(space, spaces.Box) and len(space.shape) == 1 and max(columns) < space.shape[0]
+
+
 class Encoder(nn.Module):
     """Turns preprocessed observations into one flat vector, (B, size), and standardises that.
 
-    Vectors come first in it, then each image or grid, channels first.
+    Vectors come first in it, then each image or grid, channels first. With ``columns``, it keeps only those
+    entries of a vector observation.
     """
 
     mean: th.Tensor
     std: th.Tensor
 
-    def __init__(self, space: spaces.Space, members: int) -> None:
+    def __init__(self, space: spaces.Space, members: int, columns: Sequence[int] | None = None) -> None:
         super().__init__()
+        self.columns = None if columns is None else list(columns)
+        if self.columns is not None:
+            if not has_columns(space, self.columns):
+                raise ValueError(f"columns={columns} needs vector observations with those entries, not {space}.")
+            space = spaces.Box(-1, 1, (len(self.columns),))
         parts: dict[Any, Any] = dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
         self.grids = nn.ModuleList()
         self.vector_keys: list[Any] = []
@@ -62,8 +73,16 @@ class Encoder(nn.Module):
         self.register_buffer("mean", th.zeros(members, 1, sum(self.sizes)))
         self.register_buffer("std", th.ones(members, 1, sum(self.sizes)))
 
+    @property
+    def measurements(self) -> list[int]:
+        """The entries of ``flatten``'s vector that are continuous, and that the encoder keeps."""
+        return self.columns or [index for index, continuous in enumerate(self.continuous) if continuous]
+
+    def _kept(self, state: Any) -> th.Tensor:
+        return self.flatten(state) if self.columns is None else state[:, self.columns]
+
     def flatten(self, state: Any) -> th.Tensor:
-        """(B, size), not yet standardised."""
+        """The whole of each observation in a row, not yet standardised."""
         parts = state if isinstance(state, dict) else {None: state}
         pieces = [parts[key] for key in self.vector_keys]
         grids = iter(self.grids)
@@ -77,7 +96,7 @@ class Encoder(nn.Module):
 
     def forward(self, state: Any) -> th.Tensor:
         """(M, B, size)."""
-        flat = self.flatten(state)
+        flat = self._kept(state)
         if self.only_grids:
             return flat.expand(len(self.mean), -1, -1)
         return ((flat - self.mean) / self.std).clamp_(-_CLIP, _CLIP)
@@ -90,7 +109,7 @@ class Encoder(nn.Module):
         """Moves the statistics part of the way to a batch's. One-hot inputs stay as they are."""
         if self.only_grids:
             return
-        vector, *pictures = self.flatten(state).split(self.sizes, 1)
+        vector, *pictures = self._kept(state).split(self.sizes, 1)
         continuous = vector.new_tensor(self.continuous, dtype=th.bool)
         means, stds = (
             [vector.mean(0) * continuous],

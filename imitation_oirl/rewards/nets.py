@@ -14,6 +14,7 @@ from stable_baselines3.common import preprocessing
 from torch import nn
 
 from imitation_oirl.rewards.layers import Encoder, Tower
+from imitation_oirl.rewards.progress import ProgressMap
 from sb3_options import batches
 from sb3_options.option_math import pick
 
@@ -40,6 +41,8 @@ class RewardSpec:
     """Hidden widths of a separate net for the gate. By default it shares the reward's layers."""
     sigmoid: bool = False
     """Whether the reward is the discriminator's probability, as in OptionGAN, and not its logit."""
+    columns: tuple[int, ...] | None = None
+    """The entries of a vector observation that it sees. By default, all."""
 
     def squash(self, logits: th.Tensor) -> th.Tensor:
         """The reward for a discriminator's logits."""
@@ -87,12 +90,13 @@ class RewardParts(NamedTuple):
 
 
 class RewardHeads(nn.Module):
-    """The encoder and the tower that gives ``RewardParts``."""
+    """The encoder, the tower that gives ``RewardParts``, and on a long route its ``ProgressMap``."""
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, spec: RewardSpec, members: int = 1):
         super().__init__()
         self.spec = spec
-        self.encoder = Encoder(observation_space, members)
+        self.encoder = Encoder(observation_space, members, spec.columns)
+        self.progress: ProgressMap | None = None
         n_extra = int(preprocessing.get_flattened_obs_dim(action_space)) if spec.use_action else 0
         self.tower = Tower(self.encoder, n_extra, spec.net_arch, spec.activation, 2 + 2 * spec.n_options, members)
         self.gate: Any = spec.gate_arch and Tower(
@@ -106,6 +110,10 @@ class RewardHeads(nn.Module):
         distinct, index = self.encoder.distinct(state)
         parts = self.from_encoded(self.encoder(distinct), None)
         return parts if distinct is state else parts.rows(index)
+
+    def progress_pay(self, state: Any, next_state: Any) -> th.Tensor | float:
+        """What preprocessed steps earn by moving along the route, (B,); or 0 without one."""
+        return 0.0 if self.progress is None else self.progress.pay(*map(self.encoder.flatten, (state, next_state)))
 
     def from_encoded(self, encoded: th.Tensor, action: Any, shared: th.Tensor | None = None) -> RewardParts:
         """``shared`` (M, B), the output of a user's net, takes the place of the tower's own."""
@@ -174,14 +182,18 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
         tensors = batches.map_obs(lambda array: util.safe_to_tensor(array).to(device), plain(batch))
         return preprocessing.preprocess_obs(tensors, space, self.normalize_images)
 
+    def prepare_obs(self, obs: Any) -> Any:
+        """Raw observations, preprocessed for the heads."""
+        return self._prepare(obs, self.observation_space)
+
     def preprocess(self, state: Any, action: Any, next_state: Any, done: Any) -> Any:
         """imitation's preprocessing, also for Dict observations."""
         if self.user_nets:
             return self.user_nets[0].preprocess(state, self._own_actions(action), next_state, done)
         return (
-            self._prepare(state, self.observation_space),
+            self.prepare_obs(state),
             self._prepare(self._own_actions(action), self.action_space),
-            self._prepare(next_state, self.observation_space),
+            self.prepare_obs(next_state),
             util.safe_to_tensor(done).to(self.heads.encoder.mean),
         )
 
@@ -206,7 +218,10 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
         """The unshaped reward (B,) for raw steps, with the absorbing state's worth where they terminate."""
         chosen = None if options is None else th.as_tensor(options, device=self.device)
         logits = self._processed_parts(state, action, next_state, terminated).running(chosen)
-        rewards = self.spec.squash(logits).mean(0).cpu().numpy()
+        paid = self.spec.squash(logits).mean(0)
+        if self.heads.progress is not None:
+            paid += self.heads.progress_pay(self.prepare_obs(state), self.prepare_obs(next_state))
+        rewards = paid.cpu().numpy()
         if self.spec.absorbing and terminated.any():
             absorbed = self._processed_parts(*self.absorbing_rows(state, next_state, terminated)).absorbed_pay(
                 self.spec.has_goals
@@ -217,7 +232,7 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
     def _processed_parts(self, state: Any, action: np.ndarray, next_state: Any, done: np.ndarray) -> RewardParts:
         """``parts`` for raw rows, through whatever a user's wrappers do to their net's predictions."""
         if not self.user_nets:
-            prepared = self._prepare(state, self.observation_space)
+            prepared = self.prepare_obs(state)
             return self.heads(prepared, self._prepare(action, self.action_space) if self.spec.use_action else None)
         rows = (state, self._own_actions(action), next_state, done)
         shared = np.stack([net.predict_processed(*rows, update_stats=False) for net in self.user_nets])
@@ -270,9 +285,9 @@ class OptionRewardNet(AbsorbingRewardNet):
     def forward(
         self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor, options: th.Tensor | None = None
     ) -> th.Tensor:
-        """f_w for the given options (B,), else its mean under the gate."""
+        """f_w for the given options (B,), else its mean under the gate; and the pay for progress."""
         running = self.parts(state, action, next_state, done).running(options)[0]
-        return running + self.shaping(state, action, next_state, done)
+        return running + self.shaping(state, action, next_state, done) + self.heads.progress_pay(state, next_state)
 
     @th.no_grad()
     def pay_shaped(

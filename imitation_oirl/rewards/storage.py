@@ -21,10 +21,11 @@ from imitation_oirl.atomic import atomic_write
 from imitation_oirl.rewards import stock_nets
 from imitation_oirl.rewards.exported import ExportedReward
 from imitation_oirl.rewards.nets import RewardSpec, without_shaping
+from imitation_oirl.rewards.progress import ProgressMap
 from imitation_oirl.rewards.wrapper import as_vec_env, check_fit, split_stack
 
 FORMAT = "sb3-oirl reward"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 2**31
 
 
@@ -61,6 +62,8 @@ def save_reward(reward: ExportedReward, path: str | os.PathLike[str]) -> None:
         "action_space": _describe_space(reward.action_space, "action_space", arrays),
         "spec": dataclasses.asdict(reward.spec),
         "scale": reward.scale,
+        "offset": reward.offset,
+        "progress": reward.heads.progress and reward.heads.progress.arguments(),
         "source_terminates": reward.source_terminates,
         "user_net": stock_nets.describe(reward.user_nets[0]) if reward.user_nets else None,
     }
@@ -88,7 +91,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nd
         newer = description["version"] > FORMAT_VERSION
     if newer:
         raise ValueError(f"{path} has format version {description['version']}. Upgrade sb3-oirl to open it.")
-    return description, arrays
+    return ({"offset": 0.0, "progress": None} if description["version"] == 1 else {}) | description, arrays
 
 
 def load_reward(
@@ -128,7 +131,10 @@ def load_reward(
             user_nets[-1].load_state_dict(weights(f"snapshots.{member}."))
     with _naming_damage(path):
         scale, source_terminates = description["scale"], description["source_terminates"]
-        reward = ExportedReward(observations, actions, spec, heads, user_nets, scale, source_terminates)
+        progress, offset = description["progress"] and ProgressMap(**description["progress"]), description["offset"]
+        reward = ExportedReward(
+            observations, actions, spec, heads, user_nets, scale, source_terminates, progress, float(offset)
+        )
     if env is not None:
         check_fit(reward, split_stack(as_vec_env(env))[0])
     return reward.to(device)

@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper,
 
 from imitation_oirl.demos.environment import raw_spaces
 from imitation_oirl.rewards.exported import ExportedReward
+from imitation_oirl.rewards.layers import has_columns
 from imitation_oirl.rewards.nets import layers_of
 from sb3_options import batches
 from sb3_options.layers import is_symbolic_grid
@@ -140,6 +141,8 @@ def _shapes(space: spaces.Space) -> Any:
 def check_fit(reward: reward_nets.RewardNet, venv: VecEnv) -> None:
     """Refuses an environment whose raw observations, or whose actions if they matter, the reward cannot read."""
     pairs = [("observations", reward.observation_space, venv.observation_space)]
+    if isinstance(reward, ExportedReward) and reward.spec.columns and has_columns(pairs[0][2], reward.spec.columns):
+        pairs.clear()  # The other columns may differ, even in number.
     if getattr(reward, "uses_actions", getattr(layers_of(reward)[-1], "use_action", True)):
         pairs.append(("actions", reward.action_space, venv.action_space))
     for name, learned, offered in pairs:

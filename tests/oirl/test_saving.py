@@ -186,8 +186,8 @@ def test_damaged_pickled_oversized_and_newer_reward_files_are_refused(monkeypatc
         with pytest.raises(ValueError, match="not a whole reward file"):
             load_reward(path)
     assert not Path("unpickled").exists()
-    np.savez("newer.npz", description=json.dumps(json.loads(str(arrays["description"])) | {"version": 2}))
-    with pytest.raises(ValueError, match="format version 2"):
+    np.savez("newer.npz", description=json.dumps(json.loads(str(arrays["description"])) | {"version": 3}))
+    with pytest.raises(ValueError, match="format version 3"):
         load_reward("newer.npz")
     monkeypatch.setattr(storage, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="unpacks to more"):
@@ -197,9 +197,9 @@ def test_damaged_pickled_oversized_and_newer_reward_files_are_refused(monkeypatc
 def test_damaged_and_newer_trainer_files_are_refused():
     Path("empty").touch()
     with zipfile.ZipFile("newer", "w") as archive:
-        archive.writestr("format.json", '{"version": 2}')
+        archive.writestr("format.json", '{"version": 3}')
         archive.writestr("state.pt", "")
-    for path, message in (("empty", "not a whole file"), ("newer", "format version 2")):
+    for path, message in (("empty", "not a whole file"), ("newer", "format version 3")):
         with pytest.raises(ValueError, match=message):
             OIRL.load(path, Noise())
 

@@ -1,1 +1,55 @@
-"""Pictures of what was learned. They need matplotlib."""
+"""Pictures and findings about what was learned. They need matplotlib, and the page needs Jinja2."""
+
+from imitation_oirl.report.curves import plot_curve, plot_discriminator, plot_learning, plot_usage_curves
+from imitation_oirl.report.film import Film, RenderError, plot_filmstrip, record_film
+from imitation_oirl.report.findings import Finding, list_findings
+from imitation_oirl.report.grids import plot_paths, plot_reward, reward_maps
+from imitation_oirl.report.influence import (
+    input_influence,
+    patch_influence,
+    plot_influence,
+    plot_patches,
+    plot_response,
+    reward_inputs,
+)
+from imitation_oirl.report.options import option_durations, option_usage, plot_durations, plot_timelines, plot_usage
+from imitation_oirl.report.page import write_report
+from imitation_oirl.report.rewards import option_rewards, pay_rates, plot_pay, plot_progress, steps_of
+from imitation_oirl.report.study import Study, study_run
+from imitation_oirl.report.style import option_color
+
+__all__ = [
+    "Film",
+    "Finding",
+    "RenderError",
+    "Study",
+    "input_influence",
+    "list_findings",
+    "option_color",
+    "option_durations",
+    "option_rewards",
+    "option_usage",
+    "patch_influence",
+    "pay_rates",
+    "plot_curve",
+    "plot_discriminator",
+    "plot_durations",
+    "plot_filmstrip",
+    "plot_influence",
+    "plot_learning",
+    "plot_patches",
+    "plot_paths",
+    "plot_pay",
+    "plot_progress",
+    "plot_response",
+    "plot_reward",
+    "plot_timelines",
+    "plot_usage",
+    "plot_usage_curves",
+    "record_film",
+    "reward_inputs",
+    "reward_maps",
+    "steps_of",
+    "study_run",
+    "write_report",
+]

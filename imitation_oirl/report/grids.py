@@ -1,80 +1,114 @@
-"""Rewards, options and paths on the grid tasks."""
+"""Rewards, options and paths on MiniGrid worlds that are seen through ``GridObservation``."""
 
 from collections.abc import Sequence
-from typing import Any
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 from imitation.data.types import Trajectory
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from imitation_oirl.envs.grid_observation import agent_cells, with_agent
+from imitation_oirl.envs.grid_observation import agent_cells, grid_space, with_agent
+from imitation_oirl.report.rewards import option_rewards
+from imitation_oirl.report.style import add_color_bar, add_option_legend, option_color
 from imitation_oirl.rewards import ExportedReward
+from imitation_oirl.rewards.wrapper import Steps
 
-_COLORS = {None: "white", "wall": "0.45", "lava": "#ffb380", "goal": "#8fd694"}
+World = str | np.ndarray
+"""A task's id, or one of its observations."""
+
+_EMPTY = (1, 0, 0)
+_KINDS = {2: "wall", 4: "door", 5: "key", 6: "ball", 7: "box", 8: "goal", 9: "lava"}
+_COLORS = {"": "white", "wall": "0.45", "lava": "#ffb380", "goal": "#8fd694"}
+_ENDINGS = ("goal", "lava")
 
 
-def _world(env_id: str) -> tuple[Any, np.ndarray]:
-    """A task's MiniGrid world, and each cell's kind as (height, width)."""
-    world: Any = gym.make(env_id).unwrapped
-    world.reset(seed=0)
-    kinds = [[getattr(world.grid.get(x, y), "type", None) for x in range(world.width)] for y in range(world.height)]
-    return world, np.array(kinds, object)
+def is_world(space: spaces.Space) -> bool:
+    """Whether a space is ``GridObservation``'s."""
+    return isinstance(space, spaces.Box) and len(space.shape) == 3 and space == grid_space(*space.shape[:2])
+
+
+def world_cells(world: World) -> np.ndarray:
+    """A world's codes without the agent, (width, height, 3)."""
+    cells = np.array(gym.make(world).reset(seed=0)[0] if isinstance(world, str) else world)
+    cells[tuple(agent_cells(cells[None]).T)] = _EMPTY
+    return cells
+
+
+def _kinds(cells: np.ndarray) -> np.ndarray:
+    """Each cell's name, or "" for floor, as (height, width)."""
+    return np.array([[_KINDS.get(code, "") for code in row] for row in cells[..., 0].T.tolist()])
 
 
 def _draw_cells(axes: Axes, kinds: np.ndarray) -> None:
-    axes.imshow([[to_rgba(_COLORS[kind]) for kind in row] for row in kinds])
+    axes.imshow([[to_rgba(_COLORS.get(kind, "#f3dd8a")) for kind in row] for row in kinds])
     axes.set_axis_off()
 
 
-def reward_map(env_id: str, reward: ExportedReward) -> np.ndarray:
-    """What a step in each cell pays, as the mean over headings: (height, width), NaN in walls.
+def reward_maps(world: World, reward: ExportedReward) -> np.ndarray:
+    """What a step in each cell pays, as the mean over headings: (1 + K, height, width), NaN in walls.
 
-    Lava and the goal end the episode, so they show what their absorbing state pays per step.
+    The first map is the exported reward's, and the others are the options'. Lava and the goal end the episode, so
+    they show what their absorbing state pays per step, which is the same for all options.
     """
-    world, kinds = _world(env_id)
-    cells, values = world.grid.encode(), np.full(kinds.shape, np.nan)
-    for y, x in np.argwhere(kinds != "wall"):
-        world.agent_pos, views = (x, y), []
-        for world.agent_dir in range(4):
-            views.append(with_agent(cells, world))
-        obs, ends = np.array(views), np.ones(4, bool)
-        running, ending = (reward.predict_processed(obs, np.zeros(4), obs, done, True).mean() for done in (~ends, ends))
-        values[y, x] = running if kinds[y, x] is None else (ending - running) / max(reward.spec.absorbing_steps, 1)
-    return values
+    cells = world_cells(world)
+    kinds = _kinds(cells)
+    ys, xs = np.nonzero(kinds != "wall")
+    places = [SimpleNamespace(agent_pos=at, agent_dir=way) for at in zip(xs, ys, strict=True) for way in range(4)]
+    obs = np.array([with_agent(cells, place) for place in places])
+    running, ending = (
+        option_rewards(reward, Steps(obs, np.zeros(len(obs)), obs, np.full(len(obs), done))) for done in (False, True)
+    )
+    ends = np.isin(kinds[ys, xs], _ENDINGS).repeat(4)[:, None]
+    paid = np.where(ends, (ending - running) / max(reward.spec.absorbing_steps, 1), running)
+    maps = np.full((paid.shape[1], *kinds.shape), np.nan)
+    maps[:, ys, xs] = paid.reshape(len(ys), 4, -1).mean(1).T
+    return maps
 
 
-def plot_reward(axes: Axes, env_id: str, reward: ExportedReward) -> None:
-    """A heat map of ``reward_map``, with lava and the goal named."""
-    values, kinds = reward_map(env_id, reward), _world(env_id)[1]
+def reward_map(world: World, reward: ExportedReward) -> np.ndarray:
+    """The exported reward's map among ``reward_maps``, (height, width)."""
+    return reward_maps(world, reward)[0]
+
+
+def plot_reward(axes: Axes, world: World, reward: ExportedReward, option: int | None = None) -> None:
+    """A heat map of the exported reward, with lava, the goal and other things named.
+
+    An ``option``'s map leaves out the endings, and its colours span what any option pays elsewhere.
+    """
+    cells = world_cells(world)
+    maps, kinds = reward_maps(cells, reward), _kinds(cells)
     _draw_cells(axes, kinds)
-    limit = np.nanmax(np.abs(values))
-    image = axes.imshow(values, cmap="RdBu", vmin=-limit, vmax=limit)
-    for y, x in np.argwhere((kinds == "lava") | (kinds == "goal")):
-        axes.text(
-            x, y, kinds[y, x], ha="center", va="center", fontsize=8, color="w" if abs(values[y, x]) > limit / 2 else "k"
-        )
-    axes.figure.colorbar(image, cax=axes.inset_axes((0.1, -0.08, 0.8, 0.04)), orientation="horizontal")
+    if option is None:
+        values, limit = maps[0], np.nanmax(np.abs(maps[0])) or 1.0
+        image = axes.imshow(values, cmap="RdBu", vmin=-limit, vmax=limit)
+    else:
+        maps = np.where(np.isin(kinds, _ENDINGS), np.nan, maps[1:])
+        values = maps[option]
+        image = axes.imshow(values, cmap="viridis", vmin=np.nanmin(maps), vmax=np.nanmax(maps))
+    for y, x in np.argwhere(~np.isin(kinds, ("", "wall"))):
+        red, green, blue, alpha = image.to_rgba(np.ma.masked_invalid(values[y, x : x + 1]))[0]
+        dark = alpha and 0.3 * red + 0.6 * green + 0.1 * blue < 0.55
+        axes.text(x, y, kinds[y, x], ha="center", va="center", fontsize=72 / len(kinds), color="w" if dark else "k")
+    add_color_bar(axes, image)
 
 
 def plot_paths(
-    axes: Axes, env_id: str, episodes: Sequence[Trajectory], options: Sequence[np.ndarray] | None = None
+    axes: Axes, world: World, episodes: Sequence[Trajectory], options: Sequence[np.ndarray] | None = None
 ) -> None:
     """Episodes on their map, slightly apart, with each step in its option's colour."""
-    _draw_cells(axes, _world(env_id)[1])
+    _draw_cells(axes, _kinds(world_cells(world)))
     offsets = np.random.default_rng(0).uniform(-0.25, 0.25, (len(episodes), 2))
     for index, (episode, offset) in enumerate(zip(episodes, offsets, strict=True)):
         points = agent_cells(np.asarray(episode.obs)) + offset
-        colors = "0.15" if options is None else [f"C{option}" for option in options[index]]
+        colors = "0.15" if options is None else [option_color(option) for option in options[index]]
         axes.add_collection(LineCollection(list(np.stack([points[:-1], points[1:]], 1)), colors=colors, lw=1.5))
     if options is not None:
-        used = np.unique(np.concatenate(options))
-        handles = [Line2D([], [], color=f"C{option}", label=f"option {option}") for option in used]
-        axes.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False)
+        add_option_legend(axes, np.unique(np.concatenate(options)).tolist())
 
 
 def transfer_figure(

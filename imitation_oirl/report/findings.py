@@ -1,0 +1,221 @@
+"""What a run's measurements say, in plain words."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from imitation_oirl.report.curves import accuracy_against, find_curve, late_mean
+from imitation_oirl.report.options import option_durations, option_usage
+from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
+
+LEVELS = PROBLEM, NOTE, GOOD = "problem", "note", "good"
+
+_IMITATES, _SCOUT_LEARNS = 0.8, 0.5
+_SATURATED, _GUESSING = 0.95, 0.55
+_UNUSED, _DOMINANT, _BRIEF, _UNSURE = 0.02, 0.8, 3.0, 0.6
+_PREFERS = 0.9
+_RETURN = "rollout/ep_rew_mean"
+
+
+class Finding(NamedTuple):
+    """One thing that a run shows."""
+
+    level: str
+    """``"problem"``, ``"note"`` or ``"good"``."""
+    topic: str
+    """``"learning"``, ``"options"`` or ``"reward"``: the section of the report that has its plots."""
+    title: str
+    evidence: str
+    advice: str
+    command: str = ""
+    """A command line that follows the advice, if there is one."""
+
+
+def number(value: float) -> str:
+    """Three significant digits, or a whole number from 100 up."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value + 0.0:.3g}"
+
+
+def listed(names: Sequence[object]) -> str:
+    """Such as "0, 2 and 3"."""
+    *first, last = map(str, names)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def list_findings(study: Study) -> list[Finding]:
+    """Everything that the checks have to say about a ``study_run``, with the problems first."""
+    learning = (_new_policy,) if study.is_transfer else (_imitation, _scout, _discriminator)
+    found = [finding for check in (_progress, *learning, _options, _reward) for finding in check(study)]
+    return sorted(found, key=lambda finding: LEVELS.index(finding.level))
+
+
+def _folder(study: Study) -> str:
+    return shlex.quote(str(study.run.path))
+
+
+def _progress(study: Study) -> Iterator[Finding]:
+    run = study.run
+    if not run.finished:
+        saved = f"Its last checkpoint is at step {run.steps:,} of {run.settings.steps:,}."
+        evidence = saved if study.reward else "It has not reached a checkpoint, so only its log is shown."
+        command = f"oirl {run.kind} --out {_folder(study)} --resume"
+        yield Finding(NOTE, "learning", "The run has not finished", evidence, "If it has stopped, resume it.", command)
+
+
+def _imitation(study: Study) -> Iterator[Finding]:
+    mean, share = study.policy_return, study.share_of_expert(study.policy_return)
+    if mean is None:
+        return
+    if share is None or study.expert_returns is None:
+        if study.expert_returns is not None:
+            reason = f"The demonstrations' return is {number(study.expert_returns.mean())}. " + (
+                "Random actions do as well." if study.random_returns is not None else "Random actions' is unknown."
+            )
+        else:
+            reason = "The demonstrations " + (
+                "have no rewards." if study.demo_lengths.max() > 1 else "are one step long."
+            )
+        advice = "Watch the rollout, and score the reward by the states that a new policy visits."
+        evidence = f"{reason} The policy's return is {number(mean)}."
+        command = f"oirl evaluate {_folder(study)} --reward"
+        yield Finding(NOTE, "learning", "Returns cannot score the imitation", evidence, advice, command)
+        return
+    evidence = (
+        f"Its return is {number(mean)} and the demonstrations' is {number(study.expert_returns.mean())}: "
+        f"{share:.0%} of the way from random actions."
+    )
+    if share >= _IMITATES:
+        advice = "That says nothing about the reward. To test it, train a new policy on it."
+        command = f"oirl transfer {_folder(study)} --out NEW_RUN"
+        yield Finding(GOOD, "learning", "The policy imitates the expert", evidence, advice, command)
+    else:
+        advice = (
+            "Check that the demonstrations come from this environment, with the same wrappers. Then raise "
+            "recipe.cloning_updates, record more demonstrations, or train for longer."
+        )
+        yield Finding(PROBLEM, "learning", "The policy falls short of the expert", evidence, advice)
+
+
+def _scout(study: Study) -> Iterator[Finding]:
+    curve = find_curve(study.metrics, _RETURN, "scout")
+    if curve is None or (share := study.share_of_expert(late_mean(curve))) is None:
+        return
+    evidence = (
+        f"The scout, which starts from scratch on the learned reward, ends at a return of {number(late_mean(curve))}: "
+        f"{share:.0%} of the way from random actions to the expert."
+    )
+    if share >= _SCOUT_LEARNS:
+        advice = "Try the reward in your target task."
+        yield Finding(GOOD, "learning", "The reward teaches from scratch", evidence, advice)
+    else:
+        advice = (
+            "The scout explores, and its reward keeps changing, so this need not be a fault. If a new policy fails "
+            "on the final reward too, train for longer."
+        )
+        command = f"oirl evaluate {_folder(study)} --reward"
+        yield Finding(NOTE, "learning", "The scout has not learned the task", evidence, advice, command)
+
+
+def _discriminator(study: Study) -> Iterator[Finding]:
+    # A cold scout is easy to tell from the expert, and a good clone is hard: neither is a fault on its own.
+    against_policy, overall = accuracy_against(study.metrics, "gen"), find_curve(study.metrics, "disc_acc", "disc")
+    if against_policy and (accuracy := late_mean(against_policy, 0.25)) > _SATURATED:
+        evidence = f"It is right about {accuracy:.1%} of steps in the last quarter of the policy's rounds."
+        advice = (
+            "Look for an input that gives the demonstrations away, such as a clock or other units, and leave it out "
+            "with recipe.columns. Otherwise raise recipe.gradient_penalty or lower recipe.learning_rate."
+        )
+        yield Finding(PROBLEM, "learning", "The discriminator is saturated", evidence, advice)
+    elif overall and overall[1].max() < _GUESSING:
+        evidence = f"Its accuracy never passed {overall[1].max():.0%}, where guessing gives 50%."
+        advice = (
+            "It learns only from behaviour that differs from the expert's. Train for longer, keep "
+            "recipe.scout_share above 0, and check that the reward sees the inputs that matter."
+        )
+        yield Finding(PROBLEM, "learning", "The discriminator has learned nothing", evidence, advice)
+
+
+def _new_policy(study: Study) -> Iterator[Finding]:
+    curve, policy, random = find_curve(study.metrics, _RETURN), study.policy_returns, study.random_returns
+    if policy is None or random is None or (np.ptp(policy) == np.ptp(random) == 0 and policy[0] == random[0] == 0):
+        evidence = (
+            "Its episodes were too long to finish here."
+            if policy is None or random is None
+            else ("The environment paid nothing, to the policy or to random actions.")
+        )
+        advice = "Watch the rollout. If the task has a goal, the policy has not found it: train for longer."
+        yield Finding(NOTE, "learning", "Returns cannot score the new policy", evidence, advice)
+        return
+    gain, noise = policy.mean() - random.mean(), np.sqrt(policy.var() / len(policy) + random.var() / len(random))
+    evidence = f"Its true return is {number(policy.mean())}, and that of random actions {number(random.mean())}."
+    mend = "The reward has a hole. Train the source for longer, so that its scout finds it, or try another seed."
+    best = -np.inf if curve is None else curve[1][len(curve[1]) // 10 :].max()
+    if curve and best - random.mean() > max(4 * noise, 2 * (late_mean(curve) - random.mean()), 2 * gain):
+        evidence += f" Earlier it reached {number(best)}."
+        yield Finding(PROBLEM, "learning", "The true return rose and then fell", evidence, mend)
+    elif gain > 2 * noise:
+        advice = "To see what share of the possible that is, train the same learner on the true reward."
+        yield Finding(GOOD, "learning", "The new policy beats random actions", evidence, advice)
+    elif study.pay[POLICY].mean() >= study.pay[DEMONSTRATIONS].mean():
+        evidence += " Yet the learned reward pays it at least as much as it pays the demonstrations."
+        yield Finding(PROBLEM, "reward", "The new policy exploits the reward", evidence, mend)
+    else:
+        evidence += " The learned reward also pays it less than it pays the demonstrations."
+        advice = "It has not mastered the learned reward. Train it for longer, or with more exploration (ent_coef)."
+        yield Finding(PROBLEM, "learning", "The new policy is no better than random actions", evidence, advice)
+
+
+def _options(study: Study) -> Iterator[Finding]:
+    if not study.labels:
+        return
+    usage, steps = option_usage(study.labels), "the policy's steps" if study.is_transfer else "demonstrated steps"
+    duration, longest = np.concatenate(option_durations(study.labels)).mean(), max(len(x.path) for x in study.labels)
+    certainty = np.concatenate([x.probs[np.arange(len(x.path)), x.path] for x in study.labels]).mean()
+    compare = "" if study.is_transfer else f"oirl segment {_folder(study)} --compare 1 2 4 8"
+    found = []
+    if usage.max() > _DOMINANT:
+        evidence = f"It takes {usage.max():.0%} of {steps}."
+        advice = "The task may have just one phase. The reward is not harmed, but do not read the options as skills."
+        found.append((f"Option {usage.argmax()} does most of the work", evidence, advice, compare))
+    if unused := np.flatnonzero(usage < _UNUSED).tolist():
+        title = f"Options {listed(unused)} are unused" if unused[1:] else f"Option {unused[0]} is unused"
+        evidence = f"{'Together they take' if unused[1:] else 'It takes'} {usage[unused].sum():.1%} of {steps}."
+        found.append((title, evidence, f"Fewer may do: try n_options={len(usage) - len(unused)}.", compare))
+    if duration < _BRIEF < longest:
+        evidence = f"One lasts {duration:.1f} steps on average, in episodes of up to {longest:,}."
+        advice = "They may stand for single actions, and not skills. Try fewer options, or label some steps yourself."
+        found.append(("The options are brief", evidence, advice, compare))
+    if certainty < _UNSURE:
+        evidence = f"A step's likeliest option has a probability of {certainty:.0%} on average."
+        advice = "They act alike, so the timelines mean little. Try fewer options, or label some steps yourself."
+        found.append(("The options are hard to tell apart", evidence, advice, compare))
+    yield from (Finding(NOTE, "options", *words) for words in found)
+    if not found:
+        evidence = f"Each takes {usage.min():.0%} to {usage.max():.0%} of {steps}, {duration:.1f} at a time on average."
+        advice = "Check in the timelines that they follow phases that you recognise."
+        yield Finding(GOOD, "options", f"All {len(usage)} options are in use", evidence, advice)
+
+
+def _reward(study: Study) -> Iterator[Finding]:
+    if not study.pay or study.is_transfer:
+        return
+    gaps = study.pay[DEMONSTRATIONS][:, None] - study.pay[RANDOM]
+    wins = (np.sign(gaps).mean() + 1) / 2
+    evidence = f"It pays a demonstration more than an episode of random actions in {wins:.0%} of pairs."
+    if wins < _PREFERS:
+        advice = (
+            "Unless the start decides much of the pay, a new policy will learn little. Train for longer. If the task "
+            "depends on many inputs, lower recipe.input_penalty and recipe.curvature_penalty."
+        )
+        yield Finding(PROBLEM, "reward", "The reward does not clearly prefer the expert", evidence, advice)
+        return
+    advice = "It transfers only to tasks in which its inputs mean the same."
+    if study.influence is not None and len(study.inputs) > 1 and study.influence[:, 0].any():
+        order = np.argsort(-study.influence[:, 0])
+        shares = study.influence[order, 0].cumsum() / study.influence[:, 0].sum()
+        count = min(3, int(np.searchsorted(shares, 0.8)) + 1)
+        names = listed([study.inputs[index].name for index in order[:count]])
+        evidence += f" Of its inputs' influence, {shares[count - 1]:.0%} comes from {names}."
+    yield Finding(GOOD, "reward", "The reward prefers the expert", evidence, advice)

@@ -1,0 +1,158 @@
+"""Which plots a report holds, and what it says about each."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from imitation_oirl.report import curves, grids, influence, options, rewards
+from imitation_oirl.report.findings import listed
+from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
+from imitation_oirl.report.style import EXPERT, INK, MUTED, add_legend_above
+from imitation_oirl.rewards import ExportedReward
+from imitation_oirl.rewards.wrapper import Steps
+
+_TIMELINES, _PATHS, _RESPONSES, _MAPS, _PICTURES = 24, 12, 3, 8, 2
+_PICTURE_ROWS = 64
+
+
+class Panel(NamedTuple):
+    """One plot."""
+
+    title: str
+    caption: str
+    draw: Callable[[Axes], None]
+    shape: str = "half"
+    """The share of the page's width that it takes: ``"wide"``, ``"half"``, ``"third"``, or ``"map"`` for a quarter."""
+    height: float = 3.0
+    """In inches."""
+
+
+def learning_panels(study: Study) -> Iterator[Panel]:
+    """The curves that the log holds."""
+    metrics, plot = study.metrics, partial(curves.plot_learning, metrics=study.metrics)
+    band = " The band holds the middle 80% of the demonstrations."
+    if curves.find_curve(metrics, "rollout/ep_rew_mean"):
+        caption = "The environment's own reward, which no learner sees, over the latest 100 training episodes."
+        draw = partial(plot, expert=study.expert_returns, random=study.random_returns)
+        yield Panel("True return", caption + band * (study.expert_returns is not None), draw)
+    if curves.find_curve(metrics, "rollout/success_rate"):
+        caption = "The share of the latest 100 training episodes that the environment calls a success."
+        yield Panel("Success rate", caption, partial(plot, name="rollout/success_rate"))
+    lengths = curves.find_curve(metrics, "rollout/ep_len_mean")
+    if lengths and (np.ptp(lengths[1]) or np.any(study.demo_lengths != lengths[1][0])):
+        expert = None if study.is_transfer or study.demo_lengths.max() == 1 else study.demo_lengths
+        draw = partial(plot, name="rollout/ep_len_mean", expert=expert)
+        yield Panel("Episode length", "In steps." + band * (expert is not None), draw)
+    if curves.find_curve(metrics, "disc_acc", "disc"):
+        caption = (
+            "How often it tells the expert's steps from the learners'. A scout that starts cold is easy to tell "
+            "apart, and earlier rollouts stay among the negatives."
+        )
+        yield Panel("Discriminator's accuracy", caption, partial(curves.plot_discriminator, metrics=metrics))
+
+
+def option_panels(study: Study) -> Iterator[Panel]:
+    """Timelines, usage and durations, for a policy with several options."""
+    labels = study.labels
+    if not labels:
+        return
+    whose = "the new policy's episodes" if study.is_transfer else "the demonstrations"
+    first = labels[:_TIMELINES]
+    caption = f"The likeliest options in {len(first)} of {whose}. Paler steps are less certain."
+    yield Panel("Timelines", caption, partial(options.plot_timelines, labels=first), "wide", 1.2 + 0.11 * len(first))
+    height = max(2.4, 0.8 + 0.24 * labels[0].probs.shape[1])
+    caption = f"Over {sum(len(episode.path) for episode in labels):,} steps of {whose}."
+    yield Panel("Usage", caption, partial(options.plot_usage, labels=labels), "third", height)
+    caption = "The median, the middle half and the range."
+    yield Panel("Durations", caption, partial(options.plot_durations, labels=labels), "third", height)
+    if curves.find_curve(study.metrics, "options/usage_0"):
+        draw = partial(curves.plot_usage_curves, metrics=study.metrics)
+        yield Panel("Usage in training", "Shares of the policy's own steps.", draw, "third", height)
+
+
+def path_panels(study: Study) -> Iterator[Panel]:
+    """On a grid world, where the demonstrations and the policy go."""
+    if study.reward is None or not grids.is_world(study.reward.observation_space):
+        return
+    for name, title in ((DEMONSTRATIONS, "Demonstrated paths"), (POLICY, "The policy's paths")):
+        episodes = study.episodes[name]
+        cells = grids.world_cells(np.asarray(episodes[0].obs[0]))
+        alike = [n for n, x in enumerate(episodes) if np.array_equal(grids.world_cells(np.asarray(x.obs[0])), cells)]
+        alike = alike[:_PATHS]
+        paths = [study.labels[n].path for n in alike] if study.labels and episodes is study.shown else None
+        draw = partial(grids.plot_paths, world=cells, episodes=[episodes[n] for n in alike], options=paths)
+        caption = "With sampled actions." if name == POLICY else "In the source task." * study.is_transfer
+        yield Panel(title, caption, draw, "map")
+
+
+def reward_panels(study: Study) -> Iterator[Panel]:
+    """What the reward pays, and what it reads."""
+    reward, probes = study.reward, study.probes
+    if reward is None or probes is None or study.influence is None:
+        return
+    caption = "A dot per episode: its discounted mean, with the absorbing state after a termination."
+    yield Panel("Who earns it", caption, partial(rewards.plot_pay, rates=study.pay))
+    if grids.is_world(reward.observation_space):
+        yield from _map_panels(np.asarray(study.shown[0].obs[0]), reward)
+        return
+    by_option = reward.spec.n_options > 1
+    caption = "How far the reward moves when one input is taken from another step." + by_option * (
+        " Bars are the exported reward, and dots the options' own."
+    )
+    draw = partial(influence.plot_influence, inputs=study.inputs, influence=study.influence)
+    if len(study.inputs) > 1:
+        yield Panel("Most influential inputs", caption, draw)
+    if reward.heads.progress is not None:
+        yield _progress_panel(study, reward, reward.heads.progress.columns.tolist())
+
+    ranked = [study.inputs[index] for index in np.argsort(-study.influence[:, 0]) if study.influence[index, 0] > 0]
+    whose = "the policy's" if study.is_transfer else "the demonstrated"
+    caption = "Black is the exported reward, and colours the options'. " * by_option + f"Shaded: 90% of {whose} values."
+    shown = probes.take(slice(len(probes.acts) // 2))
+    for part in [part for part in ranked if part.is_number][:_RESPONSES]:
+        draw = partial(influence.plot_response, reward=reward, steps=probes, part=part, shown=shown)
+        yield Panel(f"Reward against {part.name}", caption, draw, "third", 2.6)
+        caption = ""
+    for key in influence.picture_keys(reward.observation_space)[:_PICTURES]:
+        yield from _picture_panels(reward, probes, key)
+
+
+def _named_rewards(reward: ExportedReward) -> list[tuple[str, int | None]]:
+    own = range(min(reward.spec.n_options, _MAPS)) if reward.spec.n_options > 1 else ()
+    return [("Exported reward", None), *((f"Option {option}", option) for option in own)]
+
+
+def _map_panels(world: np.ndarray, reward: ExportedReward) -> Iterator[Panel]:
+    captions = {
+        None: "Per step in each cell. Lava and the goal show what their absorbing states pay.",
+        0: "Each option's own reward, on one scale and without the endings.",
+    }
+    for title, option in _named_rewards(reward):
+        draw = partial(grids.plot_reward, world=world, reward=reward, option=option)
+        yield Panel(title, captions.get(option, ""), draw, "half" if option is None else "map")
+
+
+def _picture_panels(reward: ExportedReward, probes: Steps, key: str | None) -> Iterator[Panel]:
+    few = probes.take(slice(None, None, max(1, len(probes.acts) // _PICTURE_ROWS)))
+    maps, space = influence.patch_influence(reward, few, key), influence.parts_of(reward.observation_space)[key]
+    picture = (probes.obs if key is None else probes.obs[key])[0]
+    caption = "How far the reward moves when a patch is taken from another step."
+    for column, (title, _) in enumerate(_named_rewards(reward)):
+        draw = partial(influence.plot_patches, space=space, picture=picture, values=maps[..., column], top=maps.max())
+        yield Panel(title if key is None else f"{title} on {key}", caption * (column == 0), draw, "map")
+
+
+def _progress_panel(study: Study, reward: ExportedReward, columns: list[int]) -> Panel:
+    def draw(axes: Axes) -> None:
+        for name, color in ((DEMONSTRATIONS, EXPERT), (POLICY, INK), (RANDOM, MUTED)):
+            rewards.plot_progress(axes, reward, study.episodes[name][:8], color=color, label=name)
+        add_legend_above(axes)
+
+    caption = (
+        f"A step is also paid for its gain in u, which reads the flattened observation at {listed(columns)}. "
+        "It runs from about 0 at the start of the demonstrated route to 1 at its end."
+    )
+    return Panel("Progress along the route", caption, draw, "wide")

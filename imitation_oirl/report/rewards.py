@@ -1,0 +1,76 @@
+"""What a learned reward pays: by option, by episode, and for progress."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+from imitation.data.types import Trajectory
+from matplotlib.axes import Axes
+
+from imitation_oirl.inference import LabelledDemos
+from imitation_oirl.report.style import ACCENT, INK
+from imitation_oirl.rewards import ExportedReward
+from imitation_oirl.rewards.nets import plain
+from imitation_oirl.rewards.wrapper import Steps
+from sb3_options import batches
+
+
+def steps_of(episodes: Sequence[Trajectory], most: int | None = None, seed: int = 0) -> Steps:
+    """The episodes' transitions in order, or a random choice of ``most`` of them."""
+    joined = LabelledDemos.of(episodes)
+    rows = np.arange(len(joined))
+    if most is not None and most < len(rows):
+        rows = np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+    terminated = joined.is_last(rows) & joined.terminal[joined.episode[rows]]
+    return Steps(joined.observations(rows), joined.acts[rows], joined.observations(rows, after=True), terminated)
+
+
+@th.no_grad()
+def option_rewards(reward: ExportedReward, steps: Steps) -> np.ndarray:
+    """What B steps pay, (B, 1 + K): the exported reward, and then the same with each option's g_w as its g."""
+    paid = reward.predict_processed(*steps, done_is_terminal=True)
+    gaps = []
+    for rows in batches.chunks(steps.obs):
+        parts, squash = reward.parts(*reward.preprocess(*steps.take(rows))), reward.spec.squash
+        gaps.append((squash(parts.shared[..., None] + parts.residuals) - squash(parts.running())[..., None]).mean(0))
+    return np.column_stack([paid, paid[:, None] + reward.scale * th.cat(gaps).cpu().numpy()])
+
+
+def pay_rates(reward: ExportedReward, episodes: Sequence[Trajectory]) -> np.ndarray:
+    """Each episode's discounted mean reward per step. One that terminates goes on in its absorbing state.
+
+    This is the discounted return on a scale that does not depend on where an episode was cut off.
+    """
+    gamma = min(reward.spec.gamma, 0.999)
+    paid = reward.predict_processed(*steps_of(episodes), done_is_terminal=True)
+    rates = []
+    for episode, rewards in zip(episodes, np.split(paid, np.cumsum([len(x) for x in episodes])), strict=False):
+        weights = gamma ** np.arange(len(rewards))
+        rates.append(weights @ rewards / (1 / (1 - gamma) if episode.terminal else weights.sum()))
+    return np.array(rates)
+
+
+def plot_pay(axes: Axes, rates: Mapping[str, np.ndarray]) -> None:
+    """A row of dots for each named group of ``pay_rates``, with a mark at its mean."""
+    rng = np.random.default_rng(0)
+    for row, values in enumerate(rates.values()):
+        axes.plot(values, row + rng.uniform(-0.16, 0.16, len(values)), "o", color=ACCENT, alpha=0.45, ms=5, mew=0)
+        axes.vlines(values.mean(), row - 0.3, row + 0.3, color=INK, lw=2, zorder=3)
+    axes.set_yticks(range(len(rates)), list(rates), parse_math=False)
+    axes.set(xlabel="Learned reward per step", ylim=(len(rates) - 0.4, -0.6))
+    axes.locator_params("x", nbins=5)
+
+
+@th.no_grad()
+def plot_progress(axes: Axes, reward: ExportedReward, episodes: Sequence[Trajectory], **line: Any) -> None:
+    """The progress u(s) along each episode, for a reward that has that term. Keywords style the lines."""
+    heads = reward.heads
+    if heads.progress is None:
+        raise ValueError("This reward has no progress term.")
+    for episode in episodes:
+        times = np.arange(0, len(episode), 1 + len(episode) // 200)
+        states = reward.prepare_obs(batches.take(plain(episode.obs), times))
+        axes.plot(times, heads.progress(heads.encoder.flatten(states)).cpu(), **{"lw": 1, "alpha": 0.6, **line})
+        line.pop("label", None)
+    axes.set(xlabel="Step", ylabel="Progress u(s)")

@@ -1,0 +1,101 @@
+"""Samples of demonstrations and of new episodes whose time and memory are bounded."""
+
+import math
+import time
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from imitation.data.types import Trajectory, TrajectoryWithRew
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+
+from imitation_oirl.demos import known_options, with_known_options
+from imitation_oirl.envs.episodes import run_episodes
+from imitation_oirl.runs.policies import Player
+from sb3_options import batches
+
+N_EPISODES = 16
+_MOST_STEPS, _MOST_EPISODES, _MOST_NUMBERS = 50_000, 500, 2**26
+_LONGEST_EPISODE = 1000
+_SECONDS = 20.0
+
+
+def observation_size(space: spaces.Space) -> int:
+    """How many numbers one observation holds."""
+    return sum(math.prod(part.shape or ()) for part in (space.values() if isinstance(space, spaces.Dict) else [space]))
+
+
+def step_budget(space: spaces.Space) -> int:
+    """The most steps that a sample holds: 50,000, or fewer with large observations."""
+    return int(np.clip(_MOST_NUMBERS // observation_size(space), 10 * N_EPISODES, _MOST_STEPS))
+
+
+def sample_demos(demos: Sequence[Trajectory], n_steps: int) -> list[Trajectory]:
+    """All the demonstrations if they fit into ``n_steps``. Else up to 500 evenly spaced ones, cut to fit."""
+    count = min(len(demos), _MOST_EPISODES, max(8, int(n_steps / np.mean([len(demo) for demo in demos]))))
+    chosen = [demos[index] for index in np.linspace(0, len(demos) - 1, count).round().astype(int)]
+    if sum(map(len, chosen)) <= n_steps:
+        return chosen
+    return [_first_steps(demo, n_steps // count) for demo in chosen]
+
+
+def _first_steps(demo: Trajectory, n_steps: int) -> Trajectory:
+    if len(demo) <= n_steps:
+        return demo
+    start, labels = Trajectory(demo.obs[: n_steps + 1], demo.acts[:n_steps], None, False), known_options(demo)
+    return start if labels is None else with_known_options(start, labels[:n_steps])
+
+
+class Played(NamedTuple):
+    """New episodes."""
+
+    episodes: list[TrajectoryWithRew]
+    whole: bool
+    """Whether the environment ended every one of them itself."""
+
+    @property
+    def returns(self) -> np.ndarray | None:
+        """Their sums of the environment's reward, or None if any was cut off."""
+        return np.array([episode.rews.sum() for episode in self.episodes]) if self.whole else None
+
+
+class CutOff(VecEnvWrapper):
+    """Times all episodes out ``n_steps`` after a reset, or at a deadline. It must then be reset."""
+
+    def __init__(self, venv: VecEnv, n_steps: int, deadline: float) -> None:
+        super().__init__(venv)
+        self.n_steps, self.deadline, self.has_cut = n_steps, deadline, False
+
+    def reset(self) -> Any:
+        self._left, self._ended = self.n_steps, np.zeros(self.num_envs, bool)
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        obs, rewards, dones, infos = self.venv.step_wait()
+        self._left, self._ended = self._left - 1, self._ended | dones
+        if self._left > 0 and time.monotonic() < self.deadline:
+            return obs, rewards, dones, infos
+        for index in np.flatnonzero(~self._ended):
+            infos[index] = {"terminal_observation": batches.take(obs, index), "TimeLimit.truncated": True}
+            self.has_cut = True
+        return obs, rewards, np.ones(self.num_envs, bool), infos
+
+
+def play(venv: VecEnv, player: Player | None, n_steps: int) -> Played:
+    """16 episodes of a player's sampled actions, or of random ones without a player.
+
+    They are cut off after 1,000 steps or at their share of ``n_steps``. After 20 seconds there are no more.
+    """
+    space, deadline = venv.action_space, time.monotonic() + _SECONDS
+    space.seed(0)
+    random = SimpleNamespace(predict=lambda *_: (np.array([space.sample() for _ in range(venv.num_envs)]), None))
+    bounded = CutOff(venv, min(_LONGEST_EPISODE, n_steps // N_EPISODES), deadline)
+    episodes: list[TrajectoryWithRew] = []
+    while not episodes or (len(episodes) < N_EPISODES and time.monotonic() < deadline):
+        if player is None:
+            episodes += run_episodes(random, bounded, venv.num_envs)
+        else:
+            episodes += player.play(bounded, venv.num_envs, False, seed=len(episodes), progress_bar=False)[0]
+    return Played(episodes, not bounded.has_cut)

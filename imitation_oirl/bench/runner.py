@@ -2,16 +2,18 @@
 
 import csv
 import importlib.util
-import io
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import filelock
 from tqdm import tqdm
 
-from imitation_oirl.atomic import atomic_write
+from imitation_oirl import parallel
+from imitation_oirl.atomic import check_writable
+from imitation_oirl.runs.outputs import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +42,11 @@ class Job:
     def keys(self) -> list[tuple[str, str, int]]:
         """The (task, method, seed) of each of its rows."""
         return [(task, self.method, self.seed) for task in self.tasks]
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return f"{self.method} with seed {self.seed} on {self.tasks[0]}"
 
 
 @dataclass(frozen=True)
@@ -80,31 +87,88 @@ def select(
     return selected
 
 
-def run_jobs(jobs: Sequence[Job], path: Path, rescore: Callable[[Sequence[Row]], None] | None = None) -> list[str]:
-    """Runs each unfinished job and saves its rows at once, so an interruption loses only the job in hand.
+def run_jobs(
+    jobs: Sequence[Job],
+    path: Path,
+    rescore: Callable[[Sequence[Row]], None] | None = None,
+    *,
+    reference: str | None = None,
+    workers: int | None = 1,
+    ray: str | None = None,
+) -> list[str]:
+    """Runs each unfinished job and saves its rows at once, so an interruption loses only the jobs in hand.
+
+    Args:
+        jobs: They start in this order.
+        path: The CSV file. Other processes may be adding to it.
+        rescore: As in ``Suite``.
+        reference: As in ``Suite``. Rows that arrive before their task has one of its rows wait for it.
+        workers: As in ``parallel.run_each``.
+        ray: The same.
 
     Returns:
         The missing modules for want of which jobs were left undone.
+
+    Raises:
+        JobsFailed: At the end, if some did.
     """
-    finished = set(map(_key, read_rows(path)))
-    pending = [job for job in jobs if not finished.issuperset(job.keys)]
+    pending = list(_unfinished(jobs, path))
     required = {module for job in pending for module in job.requires}
     missing = {module for module in required if importlib.util.find_spec(module) is None}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for job in tqdm([job for job in pending if missing.isdisjoint(job.requires)], path.stem, disable=None):
-        if set(map(_key, read_rows(path))).issuperset(job.keys):
-            continue  # Another process has done it meanwhile.
-        rows = [
-            {"task": task, "method": job.method, "seed": job.seed, **measured}
-            for task, measured in zip(job.tasks, job.run(), strict=True)
-        ]
-        for row in rows:
-            _parsed(row, f"The job of {job.method} with seed {job.seed}")
-        rows = [row for row in read_rows(path) if _key(row) not in job.keys] + rows
-        if rescore is not None:
-            rescore(rows)
-        _write_rows(path, rows)
+    pending = [job for job in pending if missing.isdisjoint(job.requires)]
+    check_writable(path)
+    failures: dict[str, parallel.Failure] = {}
+    waiting: list[Row] = []
+    with parallel.run_each(_rows_from, _unfinished(pending, path), len(pending), workers, ray) as results:
+        for job, rows in tqdm(results, path.stem, len(pending), disable=None):
+            if isinstance(rows, parallel.Failure):
+                failures[job.name] = rows
+                rows.report(job.name)
+            else:
+                waiting = _add_rows(path, waiting + rows, rescore, reference)
+    for row in waiting:
+        job = next(job for job in pending if _key(row) in job.keys)
+        failures[job.name] = parallel.Failure(f"There is no row of {reference} to score it against.")
+    if failures:
+        raise parallel.JobsFailed(failures)
     return sorted(missing)
+
+
+def _unfinished(jobs: Sequence[Job], path: Path) -> Iterator[Job]:
+    """The jobs whose rows the file lacks when their turn comes. Another process may have done some meanwhile."""
+    finished: set[tuple[str, str, int]] = set()
+    read_at = None
+    for job in jobs:
+        if path.exists() and (stamp := (path.stat().st_mtime_ns, path.stat().st_size)) != read_at:
+            finished, read_at = set(map(_key, read_rows(path))), stamp
+        if not finished.issuperset(job.keys):
+            yield job
+
+
+def _rows_from(job: Job) -> list[Row]:
+    rows = [
+        {"task": task, "method": job.method, "seed": job.seed, **measured}
+        for task, measured in zip(job.tasks, job.run(), strict=True)
+    ]
+    for row in rows:
+        _parsed(row, "The job")
+    return rows
+
+
+def _add_rows(
+    path: Path, new: Sequence[Row], rescore: Callable[[Sequence[Row]], None] | None, reference: str | None
+) -> list[Row]:
+    """Saves the rows that can be scored, and returns the others."""
+    with filelock.FileLock(path.with_name(f".{path.name}.lock")):
+        replaced = set(map(_key, new))
+        rows = [row for row in read_rows(path) if _key(row) not in replaced]
+        scorable = {row["task"] for row in (*rows, *new) if reference in (None, row["method"])}
+        if ready := [row for row in new if row["task"] in scorable]:
+            rows += ready
+            if rescore is not None:
+                rescore(rows)
+            write_csv(path, rows, COLUMNS)
+    return [row for row in new if row["task"] not in scorable]
 
 
 def rows_of(jobs: Sequence[Job], path: Path) -> list[Row]:
@@ -133,13 +197,3 @@ def _parsed(row: Row, source: str) -> Row:
 
 def _key(row: Row) -> tuple[str, str, int]:
     return row["task"], row["method"], row["seed"]
-
-
-def _write_rows(path: Path, rows: Sequence[Row]) -> None:
-    text = io.StringIO()
-    columns = dict.fromkeys([*COLUMNS, *(column for row in rows for column in row)])
-    writer = csv.DictWriter(text, list(columns), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    with atomic_write(path) as file:
-        file.write(text.getvalue().encode())

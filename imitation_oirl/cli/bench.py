@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 from imitation_oirl.bench import SUITES
+from imitation_oirl.cli import flags
 
 
-def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_parser(subparsers: flags.Subparsers) -> None:
     """Registers the subcommand."""
     parser = subparsers.add_parser(
         "bench",
@@ -24,6 +25,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     parser.add_argument("--statistic", choices=["iqm", "mean"], help="over seeds (default: the suite's own)")
     parser.add_argument("--plot", type=Path, help="picture to write (default: OUT/SUITE.png)")
     parser.add_argument("--no-run", action="store_true", help="only report the rows already saved")
+    flags.add_workers(parser)
     parser.set_defaults(run=run)
 
 
@@ -37,8 +39,12 @@ def run(args: argparse.Namespace) -> None:
     tasks = {task for job in jobs for task in job.tasks}
     references = [job for job in suite.jobs if job.method == suite.reference and tasks.issuperset(job.tasks)]
     jobs = references + [job for job in jobs if job not in references]
-    if not args.no_run and (missing := runner.run_jobs(jobs, path, suite.rescore)):
-        print(f"Some jobs were left undone. They need: {', '.join(missing)}.", file=sys.stderr)
+    if not args.no_run:
+        missing = runner.run_jobs(
+            jobs, path, suite.rescore, reference=suite.reference, workers=args.workers, ray=args.ray
+        )
+        if missing:
+            print(f"Some jobs were left undone. They need: {', '.join(missing)}.", file=sys.stderr)
     rows = runner.rows_of(jobs, path)
     if not rows:
         raise ValueError(f"{path} holds no rows for the chosen jobs.")

@@ -1,9 +1,36 @@
 """Run folders, and the functions behind the ``oirl`` commands."""
 
+from imitation_oirl.parallel import JobsFailed
+from imitation_oirl.runs.comparing import OptionComparison, compare_options
+from imitation_oirl.runs.evaluating import Evaluation, check_reward, evaluate
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.settings import TrainSettings, TransferSettings
+from imitation_oirl.runs.inspecting import DemoSummary, inspect_demos
+from imitation_oirl.runs.recording import record
+from imitation_oirl.runs.segmenting import segment
+from imitation_oirl.runs.settings import EnvSettings, RunSettings, TrainSettings, TransferSettings
+from imitation_oirl.runs.sweeping import sweep
 from imitation_oirl.runs.training import train
 from imitation_oirl.runs.transferring import transfer
 from imitation_oirl.runs.writing import Interrupted
 
-__all__ = ["Interrupted", "Run", "TrainSettings", "TransferSettings", "train", "transfer"]
+__all__ = [
+    "DemoSummary",
+    "EnvSettings",
+    "Evaluation",
+    "Interrupted",
+    "JobsFailed",
+    "OptionComparison",
+    "Run",
+    "RunSettings",
+    "TrainSettings",
+    "TransferSettings",
+    "check_reward",
+    "compare_options",
+    "evaluate",
+    "inspect_demos",
+    "record",
+    "segment",
+    "sweep",
+    "train",
+    "transfer",
+]

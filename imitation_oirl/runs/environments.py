@@ -1,5 +1,6 @@
 """Building the environment that some settings describe."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -13,8 +14,9 @@ from imitation_oirl.runs.settings import EnvSettings
 
 
 def _wrapper(entry: str | dict[str, Any]) -> tuple[type[gym.Wrapper], dict[str, Any]]:
-    (name, kwargs), *others = list(entry.items()) or [(None, None)] if isinstance(entry, dict) else [(entry, None)]
-    if others or not isinstance(name, str) or not isinstance(kwargs, dict | None):
+    mapping = entry if isinstance(entry, dict) else {entry: None}
+    name, kwargs = next(iter(mapping.items()), (None, None))
+    if len(mapping) > 1 or not isinstance(name, str) or not isinstance(kwargs, dict | None):
         raise ValueError(f"A wrapper is a class's name, or a mapping from one name to its keywords; found {entry}.")
     kind = values.import_named(name)
     if not (isinstance(kind, type) and issubclass(kind, gym.Wrapper)):
@@ -25,7 +27,7 @@ def _wrapper(entry: str | dict[str, Any]) -> tuple[type[gym.Wrapper], dict[str, 
 def make_venv(settings: EnvSettings, n_envs: int, seed: int | None = None, render_mode: str | None = None) -> VecEnv:
     """Copies of an environment, with raw observations and its own reward."""
     wrappers = [_wrapper(entry) for entry in settings.wrappers]
-    kwargs = settings.env_kwargs | ({"render_mode": render_mode} if render_mode else {})
+    kwargs: dict[str, Any] = settings.env_kwargs | ({"render_mode": render_mode} if render_mode else {})
 
     def make() -> gym.Env:
         env = gym.make(settings.env, **kwargs)
@@ -42,3 +44,9 @@ def make_venv(settings: EnvSettings, n_envs: int, seed: int | None = None, rende
         raise ValueError(f"{error} If a module registers it, write module:{settings.env.split(':')[-1]}.") from error
     except (gym.error.Error, TypeError, ImportError, AssertionError) as error:
         raise ValueError(f"Cannot make {settings.env}: {error}") from error
+
+
+def environment_of(source: EnvSettings | None, changes: Mapping[str, Any]) -> EnvSettings:
+    """The settings of a run's environment with the ``changes`` that are not None; or, without a run, those alone."""
+    given = {name: value for name, value in changes.items() if value is not None}
+    return EnvSettings.of(given if source is None else source.elsewhere(given))

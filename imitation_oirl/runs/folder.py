@@ -66,12 +66,13 @@ class Run:
             raise ValueError(f"{self.path} is not a run: {reason}. 'oirl train' makes one.")
         try:
             status = json.loads(file.read_bytes())
-            known = status["format"] == FORMAT and (status["version"] > FORMAT_VERSION or status["kind"])
+            newer = status["version"] > FORMAT_VERSION
+            known = status["format"] == FORMAT and (newer or status["kind"] in _SETTINGS_OF_KIND)
         except (ValueError, KeyError, TypeError):
             known = False
         if not known:
             raise ValueError(f"{self.path} is not a run: its {STATUS} is damaged, or belongs to another program.")
-        if status["version"] > FORMAT_VERSION:
+        if newer:
             raise ValueError(f"{self.path} has format version {status['version']}. Upgrade sb3-oirl to open it.")
         return status
 
@@ -85,7 +86,8 @@ class Run:
         """Whether it has had all of its steps."""
         return self.status["finished"]
 
-    def _saved(self, name: str) -> Path:
+    def file(self, name: str) -> Path:
+        """One of its files, which must exist."""
         if not (self.path / name).is_file():
             raise ValueError(f"{self.path} has no {name}." + " It has not reached a checkpoint." * (self.steps == 0))
         return self.path / name
@@ -97,25 +99,25 @@ class Run:
 
     def demos(self) -> list[Trajectory]:
         """Its copy of the demonstrations. A transfer run has its source's."""
-        file = self._saved(DEMOS)
+        file = self.file(DEMOS)
         return load_demos(file, max_bytes=2 * file.stat().st_size)  # It is not compressed, and so cannot swell.
 
     def reward(self) -> ExportedReward:
         """The reward that it learned, or for a transfer run the one that it trains on. Nothing is unpickled."""
-        return load_reward(self._saved(REWARD))
+        return load_reward(self.file(REWARD))
 
     def trainer(self, device: str = "auto") -> OIRL:
         """A training run's trainer, at the latest checkpoint."""
         if self.kind != "train":
             raise ValueError(f"{self.path} is a transfer run, which has a model but no trainer.")
-        return OIRL.load(self._saved(TRAINER), self.make_venv(), device=device)
+        return OIRL.load(self.file(TRAINER), self.make_venv(), device=device)
 
     def model(self, device: str = "auto") -> BaseAlgorithm:
         """Its SB3 model, on one copy of the environment.
 
         If the policy takes normalised observations, ``model.get_vec_normalize_env()`` has the frozen statistics.
         """
-        file, venv = self._saved(MODEL), self.make_venv(1)
+        file, venv = self.file(MODEL), self.make_venv(1)
         if (self.path / NORMALIZER).exists():
             venv = normalizer = VecNormalize.load(str(self.path / NORMALIZER), venv)
             normalizer.training = normalizer.norm_reward = False

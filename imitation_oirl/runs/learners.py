@@ -9,16 +9,15 @@ from typing import Any, TypeVar
 
 import stable_baselines3
 import torch as th
-from imitation.rewards.reward_nets import RewardNet
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.algorithms import Recipe
-from imitation_oirl.algorithms.learners import generator_settings, policy_name
+from imitation_oirl.algorithms.learners import cold_settings, generator_settings, policy_name
 from imitation_oirl.algorithms.retraining import new_learner
-from imitation_oirl.rewards import with_reward
+from imitation_oirl.rewards import ExportedReward, with_reward
 from imitation_oirl.runs import values
 from imitation_oirl.runs.settings import RunSettings, TrainSettings
 from sb3_options import GridCNN, OptionPolicy, OptionPPO
@@ -27,6 +26,8 @@ from sb3_options.layers import is_symbolic_grid
 Settings = TypeVar("Settings", bound=RunSettings)
 
 _N_ENVS = 16
+_STOCK_ENTROPY = 0.02
+"""Stands in for ``new_learner``'s schedule, since only OptionPPO takes one."""
 _SET_BY_THE_RUN = ("env", "seed", "device", "n_options", "tensorboard_log", "verbose")
 
 
@@ -130,27 +131,28 @@ def make_generator(settings: TrainSettings, venv: VecEnv) -> BaseAlgorithm:
 
 
 def make_learner(
-    settings: RunSettings, venv: VecEnv, reward: RewardNet, gamma: float, start_from: OptionPolicy | None = None
+    settings: RunSettings, venv: VecEnv, reward: ExportedReward, start_from: OptionPolicy | None = None
 ) -> BaseAlgorithm:
     """A new learner on a learned reward.
 
     OptionPPO is ``new_learner``. Other on-policy learners borrow its normalisation and rollout length, and the
-    other PPOs its optimisation too. Off-policy learners keep their own defaults.
+    other PPOs its optimisation too. Off-policy learners keep their own defaults. All take the reward's discount.
     """
-    kind = learner_class(settings.algo)
+    kind, gamma = learner_class(settings.algo), reward.spec.gamma
+    defaults: dict[str, Any] = {"gamma": gamma}
     with _blaming_settings(settings):
         if kind is OptionPPO:
-            arguments = _arguments(kind, settings, venv, {"gamma": gamma})
-            return new_learner(venv, reward, **arguments, **({"start_from": start_from} if start_from else {}))
-        defaults: dict[str, Any] = {"policy": _policy_alias(kind, venv), "gamma": gamma}
+            defaults["policy_kwargs"] = cold_settings(venv)["policy_kwargs"]  # For the user's to be merged with.
+            return new_learner(venv, reward, start_from=start_from, **_arguments(kind, settings, venv, defaults))
+        defaults["policy"] = _policy_alias(kind, venv)
         if issubclass(kind, OffPolicyAlgorithm):
-            defaults |= {"env": with_reward(venv, reward), "buffer_size": min(10**6, max(10**4, settings.steps))}
-        else:
-            tuned = new_learner(venv, reward)
-            defaults["env"] = tuned.env
-            if "batch_size" in inspect.signature(kind).parameters:  # A2C is made for short rollouts.
-                defaults["n_steps"] = tuned.n_steps
-            if "clip_range" in inspect.signature(kind).parameters:
-                defaults |= {name: getattr(tuned, name) for name in ("batch_size", "n_epochs", "learning_rate")}
-                defaults["ent_coef"] = tuned.ent_coef(0.0) if callable(tuned.ent_coef) else tuned.ent_coef
+            defaults |= {"env": with_reward(venv, reward), "buffer_size": min(10**6, max(10**5, settings.steps))}
+            return kind(**_arguments(kind, settings, venv, defaults))
+        tuned, parameters = new_learner(venv, reward), inspect.signature(kind).parameters
+        defaults["env"] = tuned.env
+        if "batch_size" in parameters:  # A2C, which has none, is made for short rollouts.
+            defaults["n_steps"] = tuned.n_steps
+        if "clip_range" in parameters:
+            defaults |= {name: getattr(tuned, name) for name in ("batch_size", "n_epochs", "learning_rate")}
+            defaults["ent_coef"] = _STOCK_ENTROPY * callable(tuned.ent_coef)
         return kind(**_arguments(kind, settings, venv, defaults))

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import typing
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from imitation_oirl.algorithms import Recipe
 from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
@@ -42,13 +42,16 @@ class EnvSettings:
     env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     wrappers: list[str | dict[str, Any]] = dataclasses.field(default_factory=list)
 
-    _hinted: ClassVar[tuple[str, ...]] = ()
+    @classmethod
+    def names(cls) -> list[str]:
+        """The settings' names. Dotted ones are nested, and are there to be suggested."""
+        return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
     def of(cls: type[SelfSettings], given: Mapping[str, Any]) -> SelfSettings:
         """Checks names and types, and fills in the defaults."""
         types = {field.name: field.type for field in dataclasses.fields(cls)}
-        values.check_names(given, [*types, *cls._hinted], "setting")
+        values.check_names(given, cls.names(), "setting")
         if given.get("env") is None:
             raise ValueError("No environment was given. Pass its Gymnasium id as env (--env).")
         return cls(**{name: values.conformed(name, values.plain(value), types[name]) for name, value in given.items()})
@@ -114,7 +117,9 @@ class TrainSettings(RunSettings):
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     trainer_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    _hinted: ClassVar[tuple[str, ...]] = tuple(f"recipe.{name}" for name in recipe_types())
+    @classmethod
+    def names(cls) -> list[str]:
+        return [*super().names(), *(f"recipe.{name}" for name in recipe_types())]
 
     def __post_init__(self) -> None:
         super().__post_init__()

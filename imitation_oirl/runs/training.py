@@ -55,27 +55,37 @@ def train(
     """
     given, demos = with_demos(given_settings(config, {"env": env, **settings}), demos)
     run = writing.run_to_resume(Path(out), "train", given, resume)
-    with contextlib.ExitStack() as stack:
-        chosen = run.settings if run else learners.completed(TrainSettings.of(given), _N_OPTIONS)
-        venv = stack.enter_context(contextlib.closing(make_venv(chosen, chosen.n_envs or 1, chosen.seed)))
-        if run is None:
-            trajectories = read_demos(demos, chosen, venv)
-            chosen, trainer = new_trainer(chosen, venv, trajectories)
-            digest = writing.fingerprint(trajectories)
-            run = stack.enter_context(
-                writing.new_run(
-                    Path(out), "train", chosen, lambda x: save_demos(x / folder.DEMOS, trajectories), digest
-                )
-            )
+    if run is None:
+        chosen = train_settings(given)
+        return start(chosen, read_demos(demos, chosen), Path(out), progress_bar)
+    if demos is not None:
+        check_same_demos(run, writing.fingerprint(read_demos(demos, run.settings)))
+    if writing.nothing_left(run):
+        return run
+    with writing.locked(run.path), contextlib.closing(run.make_venv()) as venv:
+        if (run.path / folder.TRAINER).exists():
+            trainer = OIRL.load(run.path / folder.TRAINER, venv, device=run.settings.device)
         else:
-            stack.enter_context(writing.locked(run.path))
-            if demos is not None:
-                check_same_demos(run, writing.fingerprint(read_demos(demos, chosen, venv)))
-            if (run.path / folder.TRAINER).exists():
-                trainer = OIRL.load(run.path / folder.TRAINER, venv, device=chosen.device)
-            else:
-                trainer = new_trainer(chosen, venv, run.demos())[1]
+            trainer = new_trainer(run.settings, venv, run.demos())[1]
         _train(run, trainer, progress_bar)
+    return run
+
+
+def train_settings(given: Mapping[str, Any]) -> TrainSettings:
+    """The given settings, checked, and with the defaults that depend on the learner."""
+    return learners.completed(TrainSettings.of(given), _N_OPTIONS)
+
+
+def start(settings: TrainSettings, demos: Sequence[Trajectory], path: Path, progress_bar: bool) -> Run:
+    """Trains a new run, from ``train_settings`` and demonstrations that have been read."""
+
+    def save_inputs(path: Path) -> None:
+        save_demos(path / folder.DEMOS, demos)
+
+    with contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed)) as venv:
+        settings, trainer = new_trainer(settings, venv, demos)
+        with writing.new_run(path, "train", settings, save_inputs, writing.fingerprint(demos)) as run:
+            _train(run, trainer, progress_bar)
     return run
 
 
@@ -83,14 +93,17 @@ def with_demos(given: Mapping[str, Any], demos: Any) -> tuple[dict[str, Any], An
     """The settings with the demonstrations' origin, and the demonstrations that the argument or the settings give."""
     if demos is None:
         return dict(given), given.get("demos")
-    return {**given, "demos": os.fspath(demos) if isinstance(demos, str | os.PathLike) else None}, demos
+    if not isinstance(demos, str | os.PathLike):
+        return {**given, "demos": None}, demos
+    return {**given, "demos": os.path.abspath(demos) if os.path.exists(demos) else os.fspath(demos)}, demos
 
 
-def read_demos(demos: Any, settings: TrainSettings, venv: VecEnv) -> list[Trajectory]:
-    """The demonstrations, read as the settings say and checked against the environment."""
+def read_demos(demos: Any, settings: TrainSettings) -> list[Trajectory]:
+    """The demonstrations, read as the settings say and checked against their environment."""
     if demos is None:
         raise ValueError("No demonstrations were given. Pass their path as demos (--demos).")
-    return load_demos(demos, venv, **settings.demo_kwargs)
+    with contextlib.closing(make_venv(settings, 1)) as venv:
+        return load_demos(demos, venv, **settings.demo_kwargs)
 
 
 def check_same_demos(run: Run, digest: str) -> None:
@@ -100,8 +113,7 @@ def check_same_demos(run: Run, digest: str) -> None:
 
 
 def new_trainer(settings: TrainSettings, venv: VecEnv, demos: Sequence[Trajectory]) -> tuple[TrainSettings, OIRL]:
-    """The settings with every default filled in, and an untrained trainer."""
-    settings = learners.completed(settings, _N_OPTIONS)
+    """The settings with the whole recipe, and an untrained trainer."""
     preset = Recipe.thesis(is_symbolic_grid(venv.observation_space)) if settings.preset == "thesis" else Recipe()
     recipe = dataclasses.replace(preset, **settings.recipe)
     learners.keywords_for(OptionPPO, recipe.scout_kwargs, "scout_kwargs", ("policy", "env"))

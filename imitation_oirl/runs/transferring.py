@@ -18,11 +18,11 @@ from tqdm.auto import tqdm
 
 from imitation_oirl.algorithms.logs import record_episodes
 from imitation_oirl.atomic import atomic_write
-from imitation_oirl.rewards import with_reward
+from imitation_oirl.rewards import ExportedReward, with_reward
 from imitation_oirl.runs import folder, learners, values, writing
 from imitation_oirl.runs.environments import make_venv
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.settings import TransferSettings, given_settings
+from imitation_oirl.runs.settings import RunSettings, TransferSettings, given_settings
 from sb3_options import OptionPolicy, OptionPPO
 
 _LOG_INTERVAL = 1000
@@ -58,32 +58,23 @@ def transfer(
     """
     given = given_settings(config, {"source": source, "env": env, **settings})
     run = writing.run_to_resume(Path(out), "transfer", given, resume)
-    with contextlib.ExitStack() as stack:
-        if run is None:
-            if "source" not in given:
-                raise ValueError("No source was given. Pass the folder of the run whose reward is to be used.")
-            origin = Run(str(given["source"]))
-            chosen = transfer_settings(origin.settings, given)
-        else:
-            stack.enter_context(writing.locked(run.path))
-            origin, chosen = run, run.settings
-            if "source" in given:
-                _check_same_reward(run, Run(str(given["source"])))
-        venv = stack.enter_context(contextlib.closing(make_venv(chosen, chosen.n_envs or 1, chosen.seed)))
-        started = run is not None and (run.path / folder.MODEL).exists()
-        model = _reload(origin, venv) if started else _new_learner(chosen, venv, origin)
-
-        def copy_inputs(path: Path) -> None:
-            for name in (folder.REWARD, folder.DEMOS):
-                shutil.copyfile(origin.path / name, path / name)
-
-        digest = origin.status["demos_sha256"]
-        run = run or stack.enter_context(writing.new_run(Path(out), "transfer", chosen, copy_inputs, digest))
-        _learn(run, model, progress_bar)
+    origin = Run(str(given["source"])) if given.get("source") is not None else None
+    if run is None:
+        if origin is None:
+            raise ValueError("No source was given. Pass the folder of the run whose reward is to be used.")
+        chosen = transfer_settings(origin.settings, given | {"source": str(origin.path.absolute())})
+        return _start(origin, chosen, Path(out), progress_bar)
+    if origin and not filecmp.cmp(run.file(folder.REWARD), origin.file(folder.REWARD), shallow=False):
+        raise ValueError(f"{run.path} trains on a reward that {origin.path} does not hold. Resume without a source.")
+    if writing.nothing_left(run):
+        return run
+    with writing.locked(run.path), contextlib.closing(run.make_venv()) as venv:
+        started = (run.path / folder.MODEL).exists()
+        _learn(run, _reload(run, venv) if started else _new_learner(run.settings, venv, run.reward()), progress_bar)
     return run
 
 
-def transfer_settings(source: Any, given: Mapping[str, Any]) -> TransferSettings:
+def transfer_settings(source: RunSettings, given: Mapping[str, Any]) -> TransferSettings:
     """The given settings, with what they inherit from the source's and with every default filled in."""
     settings = TransferSettings.of(source.elsewhere(given))
     if not settings.from_policy:
@@ -92,20 +83,28 @@ def transfer_settings(source: Any, given: Mapping[str, Any]) -> TransferSettings
         raise ValueError("from_policy needs OptionPPO, both in the source and as the new learner.")
     if settings.n_options not in (None, source.n_options):
         raise ValueError(f"from_policy keeps the source's {source.n_options} options. Leave n_options out.")
+    if fixed := [name for name in ("policy", "policy_kwargs", "use_sde") if name in settings.algo_kwargs]:
+        raise ValueError(f"from_policy keeps the source's network. Leave {fixed[0]} out of algo_kwargs.")
     return learners.completed(dataclasses.replace(settings, n_options=source.n_options), 1)
 
 
-def _check_same_reward(run: Run, source: Run) -> None:
-    if not filecmp.cmp(run.path / folder.REWARD, source.path / folder.REWARD, shallow=False):
-        raise ValueError(f"{run.path} trains on a reward that {source.path} does not hold. Resume without a source.")
+def _start(source: Run, settings: TransferSettings, path: Path, progress_bar: bool) -> Run:
+    def copy_inputs(path: Path) -> None:
+        for name in (folder.REWARD, folder.DEMOS):
+            shutil.copyfile(source.file(name), path / name)
+
+    with contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed)) as venv:
+        model = _new_learner(settings, venv, source.reward())
+        with writing.new_run(path, "transfer", settings, copy_inputs, source.status["demos_sha256"]) as run:
+            _learn(run, model, progress_bar)
+    return run
 
 
-def _new_learner(settings: TransferSettings, venv: VecEnv, holder_of_reward: Run) -> BaseAlgorithm:
-    reward = holder_of_reward.reward()
+def _new_learner(settings: TransferSettings, venv: VecEnv, reward: ExportedReward) -> BaseAlgorithm:
     policy: OptionPolicy | None = None
     if settings.from_policy:
         policy = Run(str(settings.source)).model(settings.device).policy  # type: ignore[assignment]
-    return learners.make_learner(settings, venv, reward, reward.spec.gamma, policy)
+    return learners.make_learner(settings, venv, reward, policy)
 
 
 def _reload(run: Run, venv: VecEnv) -> BaseAlgorithm:

@@ -20,7 +20,7 @@ _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 
 
 def plain(value: Any) -> Any:
-    """A value in YAML's own types. Text such as 3e-4, which YAML 1.1 does not take for a number, becomes one."""
+    """A value in YAML's own types."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
@@ -29,8 +29,6 @@ def plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value):
-        return float(value)
     if isinstance(value, type):
         return f"{value.__module__}:{value.__qualname__}"
     if value is None or isinstance(value, str | int | float):
@@ -38,10 +36,19 @@ def plain(value: Any) -> Any:
     raise ValueError(f"A run's settings are saved as YAML, which cannot hold {value!r}.")
 
 
+def _with_exponents(value: Any) -> Any:
+    """YAML 1.1 takes 3e-4 for text."""
+    if isinstance(value, dict):
+        return {key: _with_exponents(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_exponents, value))
+    return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
+
+
 def parse(text: str | bytes, source: str) -> Any:
     """The value that some YAML spells. ``source`` names it in the error."""
     try:
-        return plain(yaml.safe_load(text))
+        return _with_exponents(plain(yaml.safe_load(text)))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}," if mark and isinstance(text, bytes) else ""
@@ -73,11 +80,11 @@ def nested(dotted: str, value: Any) -> dict[str, Any]:
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
     """The dotted name and the two values of everything that differs."""
-    found = []
+    found: list[tuple[str, Any, Any]] = []
     for key in {**first, **second}:
         old, new = first.get(key), second.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
-            found += [(f"{key}.{name}", *pair) for name, *pair in differences(old, new)]
+            found += [(f"{key}.{name}", was, now) for name, was, now in differences(old, new)]
         elif old != new:
             found.append((key, old, new))
     return found

@@ -62,7 +62,8 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _write_settings(path: Path, settings: RunSettings) -> None:
+def write_settings(path: Path, settings: RunSettings) -> None:
+    """Saves the settings in a run's folder."""
     with atomic_write(path / folder.SETTINGS) as file:
         yaml.safe_dump(settings.as_dict(), file, sort_keys=False, encoding="utf-8", allow_unicode=True)
 
@@ -104,6 +105,11 @@ def run_to_resume(path: Path, kind: str, given: Mapping[str, Any], resume: bool)
     return run
 
 
+def nothing_left(run: Run) -> bool:
+    """Whether a run from ``run_to_resume`` has finished, and is not being extended."""
+    return run.finished and run.settings.steps <= Run(run.path).settings.steps
+
+
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keeps other processes from writing to a folder. The lock ends with the process, however that ends."""
@@ -132,7 +138,7 @@ def new_run(path: Path, kind: str, settings: RunSettings, fill: Callable[[Path],
         check_unused(path)
         try:
             fill(path)
-            _write_settings(path, settings)
+            write_settings(path, settings)
             status = {"format": folder.FORMAT, "version": folder.FORMAT_VERSION, "kind": kind, "steps": 0}
             _write_status(path, status | {"finished": False, "demos_sha256": digest, "versions": _versions()})
             yield Run(path)
@@ -223,7 +229,7 @@ def keeping(run: Run, model: BaseAlgorithm, logger: Logger, save_rest: Callable[
     if versions != status["versions"]:
         status["resumed_with"] = versions
     _write_status(run.path, status)
-    _write_settings(run.path, run.settings)
+    write_settings(run.path, run.settings)
     writer = MetricsWriter(run.path / folder.METRICS, run.path / folder.TENSORBOARD, model.num_timesteps)
     logger.output_formats.append(writer)
     with contextlib.closing(writer), _stop_requests() as stop:

@@ -1,0 +1,189 @@
+"""Calling one function on many items: here, in local worker processes, or on a Ray cluster.
+
+The function and the items travel by cloudpickle and the results come back the same way, so workers need no shared
+disk. A call that raises, or whose worker dies, fails alone.
+"""
+
+import concurrent.futures as futures
+import contextlib
+import itertools
+import logging
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import loky
+import torch as th
+from tqdm.auto import tqdm
+
+Item = TypeVar("Item")
+Submit = Callable[[Any], "futures.Future[Any]"]
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_IDLE_SECONDS = 60
+_CONNECT_SECONDS = 10
+
+
+class Failure(NamedTuple):
+    """Stands for the result of a call that raised, or whose worker died."""
+
+    reason: str
+    """One line."""
+    traceback: str = ""
+
+    def report(self, name: str) -> None:
+        """Tells the user now, above any progress bar."""
+        tqdm.write(f"{name} failed: {self.reason}\n{self.traceback}".rstrip(), file=sys.stderr)
+
+
+class JobsFailed(ValueError):
+    """Some jobs have failed. The others have finished, and are saved."""
+
+    def __init__(self, failures: Mapping[str, Failure]) -> None:
+        name, first = next(iter(failures.items()))
+        others = f" and {len(failures) - 1} more" if len(failures) > 1 else ""
+        super().__init__(f"{name}{others} failed, and will be tried again next time: {first.reason}")
+        self.failures = dict(failures)
+
+
+def _attempt(function: Callable[[Item], Any], item: Item, caught: type[BaseException] = BaseException) -> Any:
+    threads = th.get_num_threads()
+    th.set_num_threads(1)
+    try:
+        return function(item)
+    except caught as error:
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
+        return Failure(reason, traceback.format_exc())
+    finally:
+        th.set_num_threads(threads)
+
+
+@contextlib.contextmanager
+def _this_process(function: Callable[[Any], Any]) -> Iterator[Submit]:
+    def submit(item: Any) -> "futures.Future[Any]":
+        future: futures.Future[Any] = futures.Future()
+        future.set_result(_attempt(function, item, Exception))
+        return future
+
+    yield submit
+
+
+@contextlib.contextmanager
+def _processes(function: Callable[[Any], Any]) -> Iterator[Submit]:
+    """Each worker is a pool of its own, because a pool fails all of its calls when one of its workers dies."""
+    latest: dict[loky.ProcessPoolExecutor, futures.Future[Any]] = {}
+
+    def submit(item: Any) -> "futures.Future[Any]":
+        for pool in [pool for pool, future in latest.items() if future.done()]:
+            try:
+                latest[pool] = pool.submit(_attempt, function, item)
+                return latest[pool]
+            except loky.BrokenProcessPool:
+                del latest[pool]
+                pool.shutdown()
+        # Ctrl-C is left to the driver. The time-out ends workers whose driver was killed.
+        ignoring = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+        pool = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=_ONE_THREAD, **ignoring)
+        latest[pool] = pool.submit(_attempt, function, item)
+        return latest[pool]
+
+    try:
+        yield submit
+    finally:
+        for pool in latest:
+            pool.shutdown(kill_workers=True)
+
+
+def _check_address(address: str) -> None:
+    """Ray would try a wrong address for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if not host or not port.isdigit():
+        raise ValueError(f"A Ray address is HOST:PORT, ray://HOST:PORT or auto, not {address!r}.")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (OSError, OverflowError) as error:
+        raise ConnectionError(f"No Ray cluster answers at {address}: {error}.") from error
+
+
+@contextlib.contextmanager
+def _cluster(function: Callable[[Any], Any], address: str) -> Iterator[Submit]:
+    import ray
+
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            _check_address(address)
+            try:
+                ray.init(address, logging_level=logging.ERROR)
+            except (ray.exceptions.RayError, RuntimeError) as error:  # Such as a missing token, or another version.
+                raise ConnectionError(f"Cannot join the Ray cluster at {address}: {error}") from error
+            stack.callback(ray.shutdown)
+        task, shared = ray.remote(num_cpus=1, max_retries=0)(_attempt), ray.put(function)
+        running: dict[futures.Future[Any], Any] = {}
+
+        def submit(item: Any) -> "futures.Future[Any]":
+            reference = task.remote(shared, item)
+            future = reference.future()
+            running[future] = reference
+            future.add_done_callback(running.pop)
+            return future
+
+        try:
+            yield submit
+        finally:
+            for reference in list(running.values()):
+                ray.cancel(reference, force=True)
+
+
+def _outcome(future: "futures.Future[Any]") -> Any:
+    if (error := future.exception()) is None:
+        return future.result()
+    if type(error).__name__ in ("TerminatedWorkerError", "WorkerCrashedError"):
+        return Failure("Its worker was killed, or crashed.")
+    return Failure(f"{type(error).__name__}: " + str(error).strip().partition("\n")[0], str(error))
+
+
+@contextlib.contextmanager
+def run_each(
+    function: Callable[[Item], Any],
+    items: Iterable[Item],
+    count: int,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> Iterator[Iterator[tuple[Item, Any]]]:
+    """Calls ``function`` on each item, with one PyTorch thread. Leaving the block ends any calls that still run.
+
+    Args:
+        function: With whatever all the calls share. It goes to a cluster only once.
+        items: Each is taken when a worker is free for it.
+        count: The most items that there can be.
+        workers: How many calls run at once. By default the usable cores, or on Ray as many as the cluster can
+            take. With 1, or with one item, local calls run in this process.
+        ray: The address of a running Ray cluster. If this process is already connected to one, that is used.
+
+    Yields:
+        An iterator over each item with its result or ``Failure``, as they finish.
+    """
+    if workers is not None and workers < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}.")
+    width = min(count, workers or (count if ray else loky.cpu_count()))
+    if ray and count:
+        backend = _cluster(function, ray)
+    else:
+        backend = _processes(function) if width > 1 else _this_process(function)
+
+    def results(submit: Submit, waiting: Iterator[Item]) -> Iterator[tuple[Item, Any]]:
+        running: dict[futures.Future[Any], Item] = {}
+        while True:
+            running |= {submit(item): item for item in itertools.islice(waiting, width - len(running))}
+            if not running:
+                return
+            for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                yield running.pop(future), _outcome(future)
+
+    with backend as submit:
+        yield results(submit, iter(items))

@@ -1,0 +1,123 @@
+"""Scoring a run's policy, and testing its reward."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from tqdm.auto import tqdm
+
+from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
+from imitation_oirl.algorithms.retraining import RewardEvaluation, evaluate_reward
+from imitation_oirl.runs import values
+from imitation_oirl.runs.environments import environment_of, make_venv
+from imitation_oirl.runs.folder import Run
+from imitation_oirl.runs.policies import Player
+
+EVALUATION_SEED = 10_000
+_N_ENVS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """How a policy does by the environment's own reward."""
+
+    env: str
+    n_episodes: int
+    mean_return: float
+    std_return: float
+    mean_length: float
+    success_rate: float | None
+    """None unless the environment reports ``is_success``."""
+    demo_return: float | None
+    """The demonstrations' mean return, in their own environment. None if they have no rewards."""
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.env}, {self.n_episodes} episodes",
+            f"  return:          {self.mean_return:.5g} +/- {self.std_return:.3g}",
+            f"  episode length:  {self.mean_length:.1f}",
+        ]
+        if self.success_rate is not None:
+            lines.append(f"  success rate:    {self.success_rate:.0%}")
+        if self.demo_return is not None:
+            lines.append(f"  demonstrations:  {self.demo_return:.5g}")
+        return "\n".join(lines)
+
+
+def evaluate(
+    run: values.PathLike,
+    env: str | None = None,
+    *,
+    n_episodes: int = 20,
+    deterministic: bool = True,
+    seed: int = EVALUATION_SEED,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: list[Any] | None = None,
+    progress_bar: bool = True,
+) -> Evaluation:
+    """Plays a run's policy, and measures it by the environment's own reward.
+
+    Args:
+        run: The run, or its folder.
+        env: Another environment than the run's. The run's wrappers are kept unless ``wrappers`` is given.
+        n_episodes: How many.
+        deterministic: Whether to take the likeliest actions.
+        seed: For the environment and the policy. The default is far from those that runs train with.
+        env_kwargs: As in ``EnvSettings``.
+        wrappers: The same.
+        progress_bar: Whether to show one.
+    """
+    run = Run(run)
+    task = environment_of(run.settings, {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers})
+    with contextlib.closing(make_venv(task, min(max(1, n_episodes), _N_ENVS), seed)) as venv:
+        episodes, successes = Player.of(run).play(venv, n_episodes, deterministic, seed, progress_bar)
+    returns = [episode.rews.sum() for episode in episodes]
+    shown = [demo.rews.sum() for demo in run.demos() if hasattr(demo, "rews")]
+    return Evaluation(
+        task.env,
+        n_episodes,
+        float(np.mean(returns)),
+        float(np.std(returns)),
+        float(np.mean([len(episode) for episode in episodes])),
+        sum(successes) / n_episodes if successes else None,
+        float(np.mean(shown)) if shown else None,
+    )
+
+
+class _Counted(VecEnvWrapper):
+    """Shows its steps on a progress bar."""
+
+    def __init__(self, venv: VecEnv, bar: tqdm) -> None:
+        super().__init__(venv)
+        self._bar = bar
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        self._bar.update(self.num_envs)
+        return self.venv.step_wait()
+
+
+def check_reward(
+    run: values.PathLike,
+    steps: int = DEFAULT_TIMESTEPS,
+    *,
+    n_episodes: int = 20,
+    seed: int = EVALUATION_SEED,
+    progress_bar: bool = True,
+) -> RewardEvaluation:
+    """``evaluate_reward`` for a training run's reward, in its own environment. It needs no true reward."""
+    run = Run(run)
+    if run.kind != "train":
+        raise ValueError(f"{run.path} is a transfer run. Check the reward in the run that learned it.")
+    if min(steps, n_episodes) < 1:
+        raise ValueError(f"There must be at least 1 step and 1 episode, not {steps} and {n_episodes}.")
+    reward, demos = run.reward(), run.demos()
+    with (
+        contextlib.closing(run.make_venv(_N_ENVS, seed)) as venv,
+        tqdm(desc=f"Retraining for {steps:,} steps, and playing", unit="step", disable=not progress_bar) as bar,
+    ):
+        return evaluate_reward(reward, _Counted(venv, bar), demos, steps, n_episodes=n_episodes, seed=seed)

@@ -1,0 +1,171 @@
+"""Training a run for each combination of settings and seed, on many workers."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from imitation.data.types import Trajectory
+from tqdm.auto import tqdm
+
+from imitation_oirl import parallel
+from imitation_oirl.runs import training, values, writing
+from imitation_oirl.runs.evaluating import evaluate
+from imitation_oirl.runs.folder import Run
+from imitation_oirl.runs.outputs import as_text, write_csv
+from imitation_oirl.runs.settings import given_settings
+from imitation_oirl.runs.transferring import transfer
+from imitation_oirl.runs.trials import Plan, Trial, spelled
+
+RESULTS = "results.csv"
+_SCORES = "scores.json"
+_MARK = ".sweep"
+
+Row = dict[str, Any]
+
+
+def sweep(
+    env: str | None = None,
+    demos: Any = None,
+    *,
+    out: values.PathLike,
+    seeds: Sequence[int] | None = None,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    targets: Sequence[str | Mapping[str, Any]] | None = None,
+    n_episodes: int | None = None,
+    config: values.PathLike | Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    progress_bar: bool = True,
+    **settings: Any,
+) -> list[Row]:
+    """Trains and evaluates a run for each combination of the varied settings and each seed.
+
+    Runs that ``out`` already holds are skipped. Each new one is trained in its worker's temporary folder, and appears
+    in ``out`` when it is whole. ``out/results.csv`` lists all that are there, also those of earlier calls.
+
+    Args:
+        env: As in ``train``.
+        demos: The same. They are sent to the workers.
+        out: The sweep's folder.
+        seeds: By default 0, 1 and 2.
+        vary: The values of each setting to try, by dotted name, as in ``{"recipe.input_penalty": [0, 0.3]}``.
+        targets: Environments to ``transfer`` each reward to, by id or as mappings of ``TransferSettings``.
+        n_episodes: For evaluating each policy. By default 20.
+        config: As in ``train``. It may also hold ``seeds``, ``vary``, ``targets`` and ``n_episodes``.
+        workers: How many runs train at once. By default the usable cores, or all that a cluster can take.
+        ray: The address of a Ray cluster to use in place of local processes.
+        progress_bar: Whether to show one.
+        **settings: As in ``train``.
+
+    Returns:
+        For each of these runs and each of its transfers: its folder within ``out``, its varied settings and seed,
+        and its ``Evaluation``.
+
+    Raises:
+        ValueError: Before any training, for settings that cannot work or that contradict a run in ``out``.
+        JobsFailed: At the end, if some runs did.
+    """
+    own = {"seeds": seeds, "vary": vary, "targets": targets, "n_episodes": n_episodes}
+    given, demos = training.with_demos(given_settings(config, {"env": env, **own, **settings}), demos)
+    plan = Plan.taken_from(given)
+    path = Path(out)
+    if not (path / _MARK).exists():
+        writing.check_unused(path)
+    trials, demo_sets = plan.trials(given, demos)
+    pending = [trial for trial in trials if not _is_done(path / trial.name, trial)]
+
+    # Workers have not run the code that registered the driver's own environments.
+    ids = {each.env for trial in pending for each in (trial.settings, *trial.targets.values())}
+    specs = [gym.registry[name] for name in ids & gym.registry.keys()]
+    failures = {}
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="oirl-", ignore_cleanup_errors=True))
+        work = partial(_run_trial, demo_sets, specs, plan.n_episodes, scratch)
+        results = stack.enter_context(parallel.run_each(work, pending, len(pending), workers, ray))
+        path.mkdir(parents=True, exist_ok=True)
+        (path / _MARK).touch()
+        stack.enter_context(writing.locked(path))
+        _tabulate(path)
+        n_done = len(trials) - len(pending)
+        for trial, result in tqdm(results, "Sweep", len(trials), initial=n_done, unit="run", disable=not progress_bar):
+            if isinstance(result, parallel.Failure):
+                failures[trial.name] = result
+                result.report(trial.name)
+            else:
+                _unpack(result, path / trial.name)
+                _tabulate(path)
+    if failures:
+        raise parallel.JobsFailed(failures)
+    return [row for trial in trials for row in _rows(path / trial.name)]
+
+
+def _is_done(path: Path, trial: Trial) -> bool:
+    """Whether the trial's folder is there. One that was made with other settings is an error."""
+    if not path.exists():
+        return False
+    writing.check_same(Run(path), trial.settings)
+    training.check_same_demos(Run(path), trial.demos)
+    if not (path / _SCORES).exists() or len(_rows(path)) != 1 + len(trial.targets):
+        raise ValueError(f"{path} was not made by a sweep with these targets. Choose another folder.")
+    for name, settings in trial.targets.items():
+        writing.check_same(Run(path / name), settings)
+    return True
+
+
+def _run_trial(
+    demo_sets: Mapping[str, list[Trajectory]], specs: Sequence[Any], n_episodes: int, scratch: str, trial: Trial
+) -> bytes:
+    """Runs on a worker. Returns the trial's folder as a zip archive.
+
+    A worker on the driver's machine works in the driver's ``scratch`` folder, which is cleared even if it is killed.
+    """
+    for spec in specs:
+        gym.registry.setdefault(spec.id, spec)
+    with tempfile.TemporaryDirectory(prefix="oirl-", dir=scratch if os.access(scratch, os.W_OK) else None) as own:
+        path = Path(own, "run")
+        runs = [training.start(trial.settings, demo_sets[trial.demos], path, progress_bar=False)]
+        for name, settings in trial.targets.items():
+            runs.append(transfer(path, out=path / name, config=settings.as_dict(), progress_bar=False))
+            writing.write_settings(path / name, settings)  # Without the name of this scratch folder.
+        rows = [
+            {"run": Path(trial.name, run.path.relative_to(path)).as_posix(), "kind": run.kind, **trial.varied}
+            | {"seed": trial.settings.seed}
+            | dataclasses.asdict(evaluate(run, n_episodes=n_episodes, progress_bar=False))
+            for run in runs
+        ]
+        (path / _SCORES).write_text(json.dumps(rows, indent=2), encoding="utf-8")
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
+            for file in path.rglob("*"):
+                archive.write(file, file.relative_to(path))
+    return packed.getvalue()
+
+
+def _unpack(packed: bytes, path: Path) -> None:
+    with tempfile.TemporaryDirectory(".partial", ".", path.parent) as scratch:
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            archive.extractall(Path(scratch, "run"))
+        Path(scratch, "run").rename(path)
+
+
+def _rows(path: Path) -> list[Row]:
+    return json.loads((path / _SCORES).read_bytes())
+
+
+def _tabulate(path: Path) -> None:
+    rows = [row for file in sorted(path.glob(f"*/{_SCORES}")) for row in _rows(file.parent)]
+    if rows:
+        write_csv(path / RESULTS, [{as_text(name): _cell(value) for name, value in row.items()} for row in rows])
+
+
+def _cell(value: Any) -> Any:
+    return value if value is None or isinstance(value, int | float) else as_text(spelled(value))

@@ -14,7 +14,7 @@ def add_parser(subparsers: flags.Subparsers) -> None:
     )
     parser = flags.add_command(subparsers, "report", run, "write a page that shows what a run learned", description)
     parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder")
-    parser.add_argument("--out", type=Path, metavar="FILE.html", help="is replaced (default: RUN/report.html)")
+    parser.add_argument("--out", type=Path, metavar="FILE.html", help="(default: RUN/report.html)")
     parser.add_argument("--no-render", action="store_true", help="film no episode, which is quicker")
 
 

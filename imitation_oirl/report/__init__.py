@@ -6,6 +6,7 @@ from imitation_oirl.report.findings import Finding, list_findings
 from imitation_oirl.report.grids import plot_paths, plot_reward, reward_maps
 from imitation_oirl.report.influence import (
     input_influence,
+    input_response,
     patch_influence,
     plot_influence,
     plot_patches,
@@ -24,6 +25,7 @@ __all__ = [
     "RenderError",
     "Study",
     "input_influence",
+    "input_response",
     "list_findings",
     "option_color",
     "option_durations",

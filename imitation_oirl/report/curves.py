@@ -85,7 +85,7 @@ def plot_learning(
 
 def plot_discriminator(axes: Axes, metrics: Metrics) -> None:
     """The discriminator's accuracy, in the policy's rounds and in the scout's."""
-    for learner, label, color in (("gen", "policy's rounds", INK), ("scout", "scout's rounds", ACCENT)):
+    for learner, label, color in (("gen", "vs policy", INK), ("scout", "vs scout", ACCENT)):
         if curve := accuracy_against(metrics, learner):
             plot_curve(axes, curve, color=color, label=label, ls="", marker=".")
     axes.axhline(0.5, color=MUTED, ls=":", lw=1.3, label="chance")

@@ -83,8 +83,8 @@ def _imitation(study: Study) -> Iterator[Finding]:
         yield Finding(NOTE, "learning", "Returns cannot score the imitation", evidence, advice, command)
         return
     evidence = (
-        f"Its return is {number(mean)} and the demonstrations' is {number(study.expert_returns.mean())}: "
-        f"{share:.0%} of the way from random actions."
+        f"Its return is {number(mean)} and the demonstrations' is {number(study.expert_returns.mean())}, so "
+        f"it has come {share:.0%} of the way from random actions."
     )
     if share >= _IMITATES:
         advice = "That says nothing about the reward. To test it, train a new policy on it."
@@ -92,7 +92,7 @@ def _imitation(study: Study) -> Iterator[Finding]:
         yield Finding(GOOD, "learning", "The policy imitates the expert", evidence, advice, command)
     else:
         advice = (
-            "Check that the demonstrations come from this environment, with the same wrappers. Then raise "
+            "Check that the demonstrations come from this environment, with its wrappers and reward. Then raise "
             "recipe.cloning_updates, record more demonstrations, or train for longer."
         )
         yield Finding(PROBLEM, "learning", "The policy falls short of the expert", evidence, advice)
@@ -103,8 +103,8 @@ def _scout(study: Study) -> Iterator[Finding]:
     if curve is None or (share := study.share_of_expert(late_mean(curve))) is None:
         return
     evidence = (
-        f"The scout, which starts from scratch on the learned reward, ends at a return of {number(late_mean(curve))}: "
-        f"{share:.0%} of the way from random actions to the expert."
+        f"The scout starts from scratch on the learned reward. Its last return is {number(late_mean(curve))}, which "
+        f"is {share:.0%} of the way from random actions to the expert."
     )
     if share >= _SCOUT_LEARNS:
         advice = "Try the reward in your target task."
@@ -138,14 +138,13 @@ def _discriminator(study: Study) -> Iterator[Finding]:
 
 
 def _new_policy(study: Study) -> Iterator[Finding]:
+    if not study.episodes:
+        return
     curve, policy, random = find_curve(study.metrics, _RETURN), study.policy_returns, study.random_returns
-    if policy is None or random is None or (np.ptp(policy) == np.ptp(random) == 0 and policy[0] == random[0] == 0):
-        evidence = (
-            "Its episodes were too long to finish here."
-            if policy is None or random is None
-            else ("The environment paid nothing, to the policy or to random actions.")
-        )
-        advice = "Watch the rollout. If the task has a goal, the policy has not found it: train for longer."
+    has_reward = any(np.any(getattr(episode, "rews", 0)) for group in study.episodes.values() for episode in group)
+    if policy is None or random is None or not has_reward:
+        evidence = "Its episodes are too long to finish here." if has_reward else "No episode has a true reward."
+        advice = "Watch the rollout, and compare what the learned reward pays it and the demonstrations."
         yield Finding(NOTE, "learning", "Returns cannot score the new policy", evidence, advice)
         return
     gain, noise = policy.mean() - random.mean(), np.sqrt(policy.var() / len(policy) + random.var() / len(random))
@@ -155,6 +154,13 @@ def _new_policy(study: Study) -> Iterator[Finding]:
     if curve and best - random.mean() > max(4 * noise, 2 * (late_mean(curve) - random.mean()), 2 * gain):
         evidence += f" Earlier it reached {number(best)}."
         yield Finding(PROBLEM, "learning", "The true return rose and then fell", evidence, mend)
+    elif gain > 2 * noise and (share := study.share_of_expert(policy.mean())) is not None:
+        evidence += f" That is {share:.0%} of the way to the expert."
+        if share >= _IMITATES:
+            yield Finding(GOOD, "learning", "The new policy nears the expert", evidence, "Try your target task next.")
+        else:
+            advice = "If its curve still rises, train it for longer. If not, train the source for longer."
+            yield Finding(NOTE, "learning", "The new policy is behind the expert", evidence, advice)
     elif gain > 2 * noise:
         advice = "To see what share of the possible that is, train the same learner on the true reward."
         yield Finding(GOOD, "learning", "The new policy beats random actions", evidence, advice)
@@ -187,6 +193,10 @@ def _options(study: Study) -> Iterator[Finding]:
         evidence = f"One lasts {duration:.1f} steps on average, in episodes of up to {longest:,}."
         advice = "They may stand for single actions, and not skills. Try fewer options, or label some steps yourself."
         found.append(("The options are brief", evidence, advice, compare))
+    if longest > _BRIEF and usage.max() <= _DOMINANT and not any(np.ptp(x.path) for x in study.labels):
+        evidence = "Every episode stays in one option from start to end."
+        advice = "They may stand for styles or starts, and not for phases. Compare the episodes of each."
+        found.append(("The options never switch", evidence, advice, compare))
     if certainty < _UNSURE:
         evidence = f"A step's likeliest option has a probability of {certainty:.0%} on average."
         advice = "They act alike, so the timelines mean little. Try fewer options, or label some steps yourself."
@@ -195,7 +205,7 @@ def _options(study: Study) -> Iterator[Finding]:
     if not found:
         evidence = f"Each takes {usage.min():.0%} to {usage.max():.0%} of {steps}, {duration:.1f} at a time on average."
         advice = "Check in the timelines that they follow phases that you recognise."
-        yield Finding(GOOD, "options", f"All {len(usage)} options are in use", evidence, advice)
+        yield Finding(GOOD, "options", "Every option is in use", evidence, advice)
 
 
 def _reward(study: Study) -> Iterator[Finding]:

@@ -76,7 +76,8 @@ def _cuts(size: int, most: int) -> list[slice]:
 
 def _running_copy(steps: Steps) -> Steps:
     """Steps that may be overwritten, without their terminations, whose lump sums would drown all else."""
-    return Steps(*(batches.map_obs(np.array, field) for field in steps[:3]), np.zeros_like(steps.terminated))
+    obs, next_obs = (batches.map_obs(np.array, field) for field in (steps.obs, steps.next_obs))
+    return Steps(obs, steps.acts, next_obs, np.zeros_like(steps.terminated))
 
 
 def input_influence(reward: ExportedReward, steps: Steps, inputs: Sequence[Input], seed: int = 0) -> np.ndarray:
@@ -118,23 +119,27 @@ def _shortened(name: str) -> str:
     return name if len(name) <= 22 else f"{name[:10]}…{name[-11:]}"
 
 
-def plot_response(axes: Axes, reward: ExportedReward, steps: Steps, part: Input, shown: Steps | None = None) -> None:
-    """The mean reward, and each option's, as one continuous input is set to each value in its range.
+def input_response(reward: ExportedReward, steps: Steps, part: Input) -> tuple[np.ndarray, np.ndarray]:
+    """Sets an input that ``is_number`` to 25 values over its range, in all of the steps.
 
-    Args:
-        axes: Where to draw.
-        reward: The reward.
-        steps: They give the range, the other inputs, and how far this one moves in a step.
-        part: One of ``reward_inputs`` that ``is_number``.
-        shown: Demonstrated steps. The middle 90% of their values is shaded.
+    It still changes from state to next state by as much as it did.
+
+    Returns:
+        The values, and at each the mean of ``option_rewards``, (25, 1 + K).
     """
     changed, now = _running_copy(steps), part.values(steps.obs)
-    values, means = np.linspace(*np.percentile(now, [1, 99]), _RESPONSE_POINTS), []
+    low, high = np.percentile(now, [1, 99])
+    values, means = np.linspace(low, high, _RESPONSE_POINTS), []
     for value in values:
         part.values(changed.obs)[:] = value
         part.values(changed.next_obs)[:] = value + part.values(steps.next_obs) - now
         means.append(option_rewards(reward, changed).mean(0))
-    exported, *by_option = np.transpose(means)
+    return values, np.array(means)
+
+
+def plot_response(axes: Axes, part: Input, response: tuple[np.ndarray, np.ndarray], shown: Steps | None = None) -> None:
+    """An ``input_response``, with a line for each option. The middle 90% of the ``shown`` steps' values is shaded."""
+    values, (exported, *by_option) = response[0], response[1].T
     for option, curve in enumerate(by_option) if len(by_option) > 1 else ():
         axes.plot(values, curve, color=option_color(option), lw=1)
     axes.plot(values, exported, color=INK, lw=2)

@@ -49,6 +49,7 @@ def plot_timelines(axes: Axes, labels: Sequence[OptionLabels]) -> None:
     axes.imshow(pixels, aspect="auto", interpolation="nearest", extent=extent)
     axes.hlines(np.arange(len(labels) - 1) + 0.5, *extent[:2], color="white", lw=1)
     axes.set(xlabel="Step", ylabel="Episode")
+    axes.grid(False)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 

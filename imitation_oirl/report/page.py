@@ -30,6 +30,7 @@ from imitation_oirl.runs import Run
 
 _INCHES = {"wide": 10.0, "half": 4.7, "third": 3.3, "map": 2.7, "phone": 3.9}
 _LONGEST_FILM = 500
+_SIGNATURE = '<meta name="generator" content="sb3-oirl">'
 _STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), INK),
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color"), MUTED),
@@ -57,7 +58,7 @@ def write_report(
 
     Args:
         run: A run from ``train`` or ``transfer``, or its folder. It need not have finished.
-        out: An ``.html`` file, which is replaced. By default, ``report.html`` in the run's folder.
+        out: An ``.html`` file; by default ``report.html`` in the run's folder. Only an older report is replaced.
         render: Whether to film an episode. If the environment cannot render, the page says why.
         progress_bar: Whether to show one.
     """
@@ -66,6 +67,8 @@ def write_report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"{path} must end in .html.")
     check_writable(path)
+    if path.exists() and _SIGNATURE not in path.read_text(errors="replace"):
+        raise ValueError(f"{path} exists and is not a report. Choose another name.")
     with tqdm(total=3, desc="Report", bar_format="{l_bar}{bar}| {elapsed}{postfix}", disable=not progress_bar) as bar:
         bar.set_postfix_str("measuring")
         study = study_run(run)
@@ -165,6 +168,7 @@ def _page(study: Study, film: Film | None, excuse: str) -> str:
         findings=list_findings(study),
         plots={section: [_drawn(panel) for panel in group] for section, group in plots.items()},
         colors=[option_color(option) for option in range(run.settings.n_options or 1)],
+        reward_colors=[option_color(option) for option in range(study.reward.spec.n_options if study.reward else 0)],
         film=None if film is None else _player(film),
         excuse=excuse,
         settings=yaml.safe_dump(run.settings.as_dict(), sort_keys=False, allow_unicode=True),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from imitation_oirl.inference import OptionLabels
 from imitation_oirl.report import curves, grids, influence, options, rewards
 from imitation_oirl.report.findings import listed
 from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
@@ -15,7 +16,7 @@ from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.wrapper import Steps
 
 _TIMELINES, _PATHS, _RESPONSES, _MAPS, _PICTURES = 24, 12, 3, 8, 2
-_PICTURE_ROWS = 64
+_PICTURE_ROWS, _CLOSE_UP = 64, 100
 
 
 class Panel(NamedTuple):
@@ -30,16 +31,21 @@ class Panel(NamedTuple):
     """In inches."""
 
 
-def learning_panels(study: Study) -> Iterator[Panel]:
+def learning_panels(study: Study) -> list[Panel]:
     """The curves that the log holds."""
+    panels = list(_curve_panels(study))
+    return [panel._replace(shape="third", height=2.7) for panel in panels] if len(panels) == 3 else panels
+
+
+def _curve_panels(study: Study) -> Iterator[Panel]:
     metrics, plot = study.metrics, partial(curves.plot_learning, metrics=study.metrics)
     band = " The band holds the middle 80% of the demonstrations."
     if curves.find_curve(metrics, "rollout/ep_rew_mean"):
-        caption = "The environment's own reward, which no learner sees, over the latest 100 training episodes."
+        caption = "The environment's own reward, which no learner sees, over the latest 100 episodes."
         draw = partial(plot, expert=study.expert_returns, random=study.random_returns)
         yield Panel("True return", caption + band * (study.expert_returns is not None), draw)
     if curves.find_curve(metrics, "rollout/success_rate"):
-        caption = "The share of the latest 100 training episodes that the environment calls a success."
+        caption = "The share of the latest 100 episodes that the environment calls a success."
         yield Panel("Success rate", caption, partial(plot, name="rollout/success_rate"))
     lengths = curves.find_curve(metrics, "rollout/ep_len_mean")
     if lengths and (np.ptp(lengths[1]) or np.any(study.demo_lengths != lengths[1][0])):
@@ -63,6 +69,10 @@ def option_panels(study: Study) -> Iterator[Panel]:
     first = labels[:_TIMELINES]
     caption = f"The likeliest options in {len(first)} of {whose}. Paler steps are less certain."
     yield Panel("Timelines", caption, partial(options.plot_timelines, labels=first), "wide", 1.2 + 0.11 * len(first))
+    longest = max(len(episode.path) for episode in first)
+    if longest > 3 * _CLOSE_UP and np.concatenate(options.option_durations(first)).mean() < _CLOSE_UP / 4:
+        starts = [OptionLabels(episode.probs[:_CLOSE_UP], episode.path[:_CLOSE_UP]) for episode in first[:6]]
+        yield Panel(f"The first {_CLOSE_UP} steps", "", partial(options.plot_timelines, labels=starts), "wide", 1.5)
     height = max(2.4, 0.8 + 0.24 * labels[0].probs.shape[1])
     caption = f"Over {sum(len(episode.path) for episode in labels):,} steps of {whose}."
     yield Panel("Usage", caption, partial(options.plot_usage, labels=labels), "third", height)
@@ -85,7 +95,7 @@ def path_panels(study: Study) -> Iterator[Panel]:
         paths = [study.labels[n].path for n in alike] if study.labels and episodes is study.shown else None
         draw = partial(grids.plot_paths, world=cells, episodes=[episodes[n] for n in alike], options=paths)
         caption = "With sampled actions." if name == POLICY else "In the source task." * study.is_transfer
-        yield Panel(title, caption, draw, "map")
+        yield Panel(title, caption, draw)
 
 
 def reward_panels(study: Study) -> Iterator[Panel]:
@@ -105,19 +115,30 @@ def reward_panels(study: Study) -> Iterator[Panel]:
     draw = partial(influence.plot_influence, inputs=study.inputs, influence=study.influence)
     if len(study.inputs) > 1:
         yield Panel("Most influential inputs", caption, draw)
-    if reward.heads.progress is not None:
+    if reward.heads.progress is not None:  # Moving one of a route's coordinates on its own would only leave the route.
         yield _progress_panel(study, reward, reward.heads.progress.columns.tolist())
-
-    ranked = [study.inputs[index] for index in np.argsort(-study.influence[:, 0]) if study.influence[index, 0] > 0]
-    whose = "the policy's" if study.is_transfer else "the demonstrated"
-    caption = "Black is the exported reward, and colours the options'. " * by_option + f"Shaded: 90% of {whose} values."
-    shown = probes.take(slice(len(probes.acts) // 2))
-    for part in [part for part in ranked if part.is_number][:_RESPONSES]:
-        draw = partial(influence.plot_response, reward=reward, steps=probes, part=part, shown=shown)
-        yield Panel(f"Reward against {part.name}", caption, draw, "third", 2.6)
-        caption = ""
+    else:
+        ranked = [study.inputs[index] for index in np.argsort(-study.influence[:, 0]) if study.influence[index, 0] > 0]
+        yield from _response_panels(study, reward, probes, [part for part in ranked if part.is_number][:_RESPONSES])
     for key in influence.picture_keys(reward.observation_space)[:_PICTURES]:
         yield from _picture_panels(reward, probes, key)
+
+
+def _response_panels(
+    study: Study, reward: ExportedReward, probes: Steps, parts: list[influence.Input]
+) -> Iterator[Panel]:
+    responses = [influence.input_response(reward, probes, part) for part in parts]
+
+    def draw(index: int, axes: Axes) -> None:
+        # On a scale of its own, a minor input would look as steep as the main one.
+        axes.update_datalim([(responses[index][0][0], pay) for _, means in responses for pay in means.ravel()])
+        influence.plot_response(axes, parts[index], responses[index], probes.take(slice(len(probes.acts) // 2)))
+
+    whose = "the policy's" if study.is_transfer else "the demonstrated"
+    lines = "Black is the exported reward, and colours are the options'. " * (reward.spec.n_options > 1)
+    for index, part in enumerate(parts):
+        caption = "" if index else f"{lines}The band holds 90% of {whose} values."
+        yield Panel(f"Reward against {part.name}", caption, partial(draw, index), "third", 2.6)
 
 
 def _named_rewards(reward: ExportedReward) -> list[tuple[str, int | None]]:

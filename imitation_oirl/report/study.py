@@ -90,13 +90,24 @@ def study_run(run: Run | str | os.PathLike[str]) -> Study:
     demos = run.demos()
     study = Study(run, run.metrics(), np.array([len(demo) for demo in demos]))
     paid = [demo.rews.sum() for demo in demos if isinstance(demo, TrajectoryWithRew)]
-    if len(paid) == len(demos) and study.demo_lengths.max() > 1 and not study.is_transfer:
+    if len(paid) == len(demos) and study.demo_lengths.max() > 1 and _is_demonstrated_task(run):
         study.expert_returns = np.array(paid)
     if (run.path / folder.MODEL).exists():
         study.reward = run.reward()
         _watch(study, demos)
         _probe(study, study.reward)
     return study
+
+
+def _is_demonstrated_task(run: Run) -> bool:
+    """A transfer run may retrain in its source's own environment. Without the source, that is unknown."""
+    if run.kind == "train":
+        return True
+    try:
+        source = Run(run.settings.source)
+    except (ValueError, OSError):
+        return False
+    return source.kind == "train" and source.settings.elsewhere({}) == run.settings.elsewhere({})
 
 
 def _watch(study: Study, demos: Sequence[Trajectory]) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import re
 import signal
 import sys
 import threading
@@ -43,7 +44,7 @@ def _as_a_command() -> Iterator[None]:
 
 
 def _warning_line(message: Any, *_: Any, **__: Any) -> str:
-    return f"oirl: warning: {message}\n"
+    return "oirl: warning: " + re.sub(r"\x1b\[\d+m|WARN: ", "", str(message)) + "\n"  # Gymnasium colours its own.
 
 
 def _explain(error: Exception) -> str:

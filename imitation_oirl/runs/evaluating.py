@@ -70,8 +70,9 @@ def evaluate(
         progress_bar: Whether to show one.
     """
     run = Run(run)
+    values.check_positive(n_episodes=n_episodes)
     task = environment_of(run.settings, {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers})
-    with contextlib.closing(make_venv(task, min(max(1, n_episodes), _N_ENVS), seed)) as venv:
+    with contextlib.closing(make_venv(task, min(n_episodes, _N_ENVS), seed)) as venv:
         episodes, successes = Player.of(run).play(venv, n_episodes, deterministic, seed, progress_bar)
     returns = [episode.rews.sum() for episode in episodes]
     shown = [demo.rews.sum() for demo in run.demos() if hasattr(demo, "rews")]
@@ -113,8 +114,7 @@ def check_reward(
     run = Run(run)
     if run.kind != "train":
         raise ValueError(f"{run.path} is a transfer run. Check the reward in the run that learned it.")
-    if min(steps, n_episodes) < 1:
-        raise ValueError(f"There must be at least 1 step and 1 episode, not {steps} and {n_episodes}.")
+    values.check_positive(steps=steps, n_episodes=n_episodes)
     reward, demos = run.reward(), run.demos()
     with (
         contextlib.closing(run.make_venv(_N_ENVS, seed)) as venv,

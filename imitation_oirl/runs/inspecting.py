@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from imitation.data.types import Trajectory, maybe_unwrap_dictobs
@@ -18,7 +18,8 @@ _MOST_COUNTED_VALUES = 20
 _BLOCK_NUMBERS = 2**17
 
 
-class Spread(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Spread:
     """Some numbers in brief."""
 
     min: float
@@ -49,10 +50,12 @@ class FieldSummary:
         if len(self.columns) == 1:
             return [str(self.columns[0])]
         rows = [
-            f"{index:>6}" + "".join(f"{x:>12.4g}" for x in column) + "  constant" * (column.min == column.max)
+            f"{index:>6}"
+            + "".join(f"{x:>12.4g}" for x in vars(column).values())
+            + "  constant" * (column.min == column.max)
             for index, column in enumerate(self.columns)
         ]
-        return ["column" + "".join(f"{name:>12}" for name in Spread._fields), *rows]
+        return ["column" + "".join(f"{name:>12}" for name in vars(self.columns[0])), *rows]
 
 
 @dataclasses.dataclass(frozen=True)

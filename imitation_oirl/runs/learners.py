@@ -74,7 +74,8 @@ def keywords_for(function: Any, given: Mapping[str, Any], setting: str, reserved
     if not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
         known = [name for name in parameters if name not in reserved and not name.startswith("_")]
         values.check_names(given, known, f"keyword in {setting}:")
-    types = {name: x.annotation for name, x in parameters.items()}
+    # Annotations in other libraries often leave out that None or a tuple will do.
+    types = {name: x.annotation for name, x in parameters.items() if isinstance(given.get(name), str | int | float)}
     return _imported({name: values.conformed(name, value, types.get(name, Any)) for name, value in given.items()})
 
 

@@ -55,8 +55,6 @@ class Player:
         self, venv: VecEnv, n_episodes: int, deterministic: bool, seed: int, progress_bar: bool
     ) -> "tuple[list[TrajectoryWithRew], list[bool]]":
         """Whole episodes with the environment's own rewards, and ``is_success`` for those that report it."""
-        if n_episodes < 1:
-            raise ValueError(f"There must be at least 1 episode, not {n_episodes}.")
         self._check_fit(venv)
         policy = _Masked(self.policy, venv) if "Maskable" in type(self.policy).__name__ else self.policy
         th.manual_seed(seed)

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from ctypes.util import find_library
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +66,7 @@ def record(
     check_output(path, overwrite)
     if n_episodes is None:
         n_episodes = 1 if filming else _N_DEMOS
-    if n_episodes < 1:
-        raise ValueError(f"There must be at least 1 episode, not {n_episodes}.")
+    values.check_positive(n_episodes=n_episodes)
     is_run = isinstance(source, str | os.PathLike) and Path(source).is_dir()
     inherited = Run(source).settings if is_run else None  # type: ignore[arg-type]
     task = environment_of(inherited, {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers})
@@ -75,6 +75,8 @@ def record(
             raise ValueError("A shipped expert gives only an .npz of its likeliest actions, in the unchanged task.")
         episodes = expert_demos(task.env, n_episodes, seed)
     else:
+        if filming and _mujoco_needs_a_display() and "mujoco" not in sys.modules and find_library("OSMesa"):
+            os.environ["MUJOCO_GL"] = "osmesa"  # MuJoCo reads it once, when it is imported.
         player = Player.of(source, vec_normalize)
         venv = make_venv(task, 1, seed, "rgb_array") if filming else make_venv(task, min(n_episodes, _N_ENVS), seed)
         with contextlib.closing(venv), _filmed(venv, path) if filming else contextlib.nullcontext():
@@ -82,6 +84,11 @@ def record(
     if not filming:
         save_demos(path, episodes)
     return episodes
+
+
+def _mujoco_needs_a_display() -> bool:
+    """Whether rendering would abort the process for want of one."""
+    return sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")))
 
 
 class _Camera(gym.Wrapper):
@@ -110,8 +117,7 @@ def _filmed(venv: Any, path: Path) -> Iterator[None]:
     import imageio.v2 as imageio
 
     env = venv.envs[0]
-    headless = sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")))
-    if headless and type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel":  # It would abort the process.
+    if _mujoco_needs_a_display() and type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel":
         raise ValueError("MuJoCo cannot render without a display. Set MUJOCO_GL to osmesa or egl.")
     fps = env.metadata.get("render_fps") or 30
     if path.suffix.lower() == ".gif":

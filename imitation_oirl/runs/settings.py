@@ -92,9 +92,8 @@ class RunSettings(EnvSettings):
     checkpoint_interval: int = 50_000
 
     def __post_init__(self) -> None:
-        for name in ("steps", "n_envs", "n_options", "checkpoint_interval"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise ValueError(f"{name} must be at least 1, not {value}.")
+        counts = ("steps", "n_envs", "n_options", "checkpoint_interval")
+        values.check_positive(**{name: getattr(self, name) for name in counts})
         if not 0 <= self.seed < 2**31:
             raise ValueError(f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")
 

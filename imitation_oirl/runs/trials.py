@@ -59,8 +59,7 @@ class Plan:
                 raise ValueError(f"{name} needs a list of different values to try, not {choices!r}.")
         if any("seed" in mapping for mapping in (self.vary, *self.targets) if isinstance(mapping, dict)):
             raise ValueError("Give the seeds as seeds (--seeds). A transfer takes the seed of its source.")
-        if self.n_episodes < 1:
-            raise ValueError(f"n_episodes must be at least 1, not {self.n_episodes}.")
+        values.check_positive(n_episodes=self.n_episodes)
 
     @classmethod
     def taken_from(cls, given: dict[str, Any]) -> "Plan":

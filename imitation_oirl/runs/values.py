@@ -105,6 +105,13 @@ def _spelled(dotted: str) -> str:
     return " under ".join(repr(part) for part in reversed(dotted.split(".")))
 
 
+def check_positive(**counts: int | None) -> None:
+    """Refuses a count below 1."""
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise ValueError(f"{name} must be at least 1, not {count}.")
+
+
 def conformed(name: str, value: Any, annotation: Any) -> Any:
     """A ``plain`` value as the annotated type has it. 1e6 counts as a whole number, and one item as a list."""
     is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)

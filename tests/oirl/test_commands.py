@@ -19,7 +19,15 @@ def test_the_demo_prints_its_rates_and_draws_its_picture(capsys):
     assert imread("out/picture.png").std() > 0.1
 
 
-@pytest.mark.parametrize("argv", [["demo", "--out", "."], ["bench", "gait", "--methods", "nothing"]])
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["demo", "--out", "."],
+        ["bench", "gait", "--methods", "nothing"],
+        ["bench", "gait", "--workers", "0"],
+        ["bench", "gait", "--ray", "nowhere"],
+    ],
+)
 def test_mistakes_give_one_line_and_a_failing_status(argv, capsys):
     assert main(argv) == 1
     assert capsys.readouterr().err.count("\n") == 1
@@ -34,7 +42,7 @@ def test_scores_are_shares_of_the_true_reward_learner_above_standing_still():
 
 @pytest.mark.parametrize("name", ["oirl-2", "thesis", "airl", "optiongan"])
 def test_a_job_writes_one_row_per_target_and_is_not_run_twice(name, monkeypatch):
-    monkeypatch.setattr(transfer, "N_EPISODES", 1)
+    monkeypatch.setattr("imitation_oirl.bench.protocol.N_EPISODES", 1)
     targets = {"Again": lambda seed: make_venv("Pendulum-v1", 16, seed)}
     protocol = transfer.Protocol("Pendulum-v1", targets, 2048, 4096)
     by_name = methods.METHODS | {"oirl-2": lambda *args: methods.oirl(*args, n_options=2, cloning_updates=5)}

@@ -97,7 +97,7 @@ SWEEP = "sweep --env CartPole-v1 --demos demos.npz --out new/sweep"
         ("evaluate nothing", "there is no such folder"),
         ("evaluate run --env Acrobot-v1", "The policy acts in Discrete(2)"),
         ("evaluate run --wrapper gymnasium.wrappers.TimeAwareObservation", "The policy observes"),
-        ("evaluate run --episodes 0", "at least 1 episode"),
+        ("evaluate run --episodes 0", "n_episodes must be at least 1"),
         ("record run --out new.txt", "must end in .npz"),
         ("record run --out demos.npz", "--overwrite"),
         ("record demos.npz --env CartPole-v1 --out new.npz", "not a model"),
@@ -243,10 +243,10 @@ def test_record_keeps_raw_observations_and_the_models_actions(algo):
 def test_a_video_has_a_frame_for_each_state(name, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
-    PPO("MlpPolicy", "Pendulum-v1").save("agent")
-    assert oirl(f"record agent.zip --env Pendulum-v1 --env-kwarg max_episode_steps=5 --stochastic --out {name}") == 0
+    PPO("MlpPolicy", "CartPole-v1").save("agent")
+    assert oirl(f"record agent.zip --env CartPole-v1 --env-kwarg max_episode_steps=5 --stochastic --out {name}") == 0
     frames = imageio.mimread(name)
-    assert len(frames) == 6 and frames[0].shape[:2] == (500, 500) and frames[0].std() > 10
+    assert len(frames) == 6 and frames[0].shape[:2] == (400, 600) and frames[0].std() > 10
 
 
 def test_inspect_gives_numpys_figures_and_fails_on_a_misfit(capsys, monkeypatch):
@@ -255,7 +255,8 @@ def test_inspect_gives_numpys_figures_and_fails_on_a_misfit(capsys, monkeypatch)
     summary, arrays = json.loads(capsys.readouterr().out), np.load("demos.npz")
     obs = arrays["obs"].astype(float)
     np.testing.assert_allclose(
-        summary["fields"]["obs"]["columns"], np.c_[obs.min(0), obs.mean(0), obs.std(0), obs.max(0)]
+        [[x[name] for name in ("min", "mean", "std", "max")] for x in summary["fields"]["obs"]["columns"]],
+        np.c_[obs.min(0), obs.mean(0), obs.std(0), obs.max(0)],
     )
     assert list(summary["fields"]["acts"]["counts"].values()) == np.bincount(arrays["acts"]).tolist()
     assert (summary["n_episodes"], summary["n_steps"], summary["misfit"]) == (3, len(arrays["acts"]), None)

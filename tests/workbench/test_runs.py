@@ -14,7 +14,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from imitation_oirl import OIRL, Recipe, runs
-from imitation_oirl.algorithms.learners import generator_settings
+from imitation_oirl.algorithms.learners import generator_settings, policy_name
 from imitation_oirl.algorithms.retraining import new_learner
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
@@ -206,6 +206,39 @@ def test_other_learners_transfer_resume_and_play(source, algo, algo_kwargs):
     normalizer = model.get_vec_normalize_env()
     first = episode.obs[0] if normalizer is None else normalizer.normalize_obs(episode.obs[0])
     np.testing.assert_allclose(episode.acts[0], model.predict(first, deterministic=True)[0], atol=1e-5)
+
+
+class Seen(gym.ObservationWrapper):
+    """CartPole as a picture, or as a Dict. Only its second action is allowed."""
+
+    def __init__(self, env, kind):
+        super().__init__(env)
+        picture = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+        self.observation_space = picture if kind == "picture" else gym.spaces.Dict(state=env.observation_space)
+
+    def observation(self, obs):
+        if isinstance(self.observation_space, gym.spaces.Dict):
+            return {"state": obs}
+        return np.resize(np.clip(128 + 50 * obs, 0, 255), (36, 36, 1)).astype(np.uint8)
+
+    def action_masks(self):
+        return np.array([False, True])
+
+
+@pytest.mark.parametrize(("kind", "algo"), [("picture", "OptionPPO"), ("dict", "MaskablePPO")])
+def test_pictures_dicts_and_masks_go_through_every_step(kind, algo):
+    task = {"env": "CartPole-v1", "wrappers": [{f"{__name__}:Seen": {"kind": kind}}]}
+    venv = Seen(gym.make("CartPole-v1"), kind)
+    shown = runs.record(OptionPPO(policy_name(venv.observation_space), venv), "demos.npz", n_episodes=2, **task)
+    assert runs.inspect_demos("demos.npz", **task).n_steps == sum(map(len, shown))
+    tiny = {"steps": 32, "n_envs": 1, "algo_kwargs": {"n_steps": 32, "batch_size": 32, "n_epochs": 1}}
+    quick = {"recipe": {"cloning_updates": 1}, "trainer_kwargs": {"demo_batch_size": 8}}
+    run = runs.train(demos="demos.npz", out="run", **task, **tiny, **quick)
+    assert [len(labels.path) for labels in runs.segment(run)] == list(map(len, shown))
+    runs.transfer(run, out="moved", algo=algo, **tiny)
+    moved = runs.transfer(out="moved", resume=True, steps=64)
+    (episode,) = runs.record(moved, "played.npz", n_episodes=1, deterministic=False)
+    assert episode.acts.all() == (algo == "MaskablePPO")
 
 
 def test_policy_transfer_starts_from_the_sources_policy(source):

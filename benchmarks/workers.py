@@ -24,7 +24,7 @@ def oirl(line, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=4)
-    parser.add_argument("--steps", type=int, default=150_000)
+    parser.add_argument("--steps", type=int, default=180_000)
     args = parser.parse_args()
     seeds = " ".join(map(str, range(args.runs)))
     sweep = f"sweep --env CartPole-v1 --demos demos.npz --steps {args.steps} --seeds {seeds}"

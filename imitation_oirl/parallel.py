@@ -11,13 +11,15 @@ import logging
 import signal
 import socket
 import sys
+import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import loky
 import torch as th
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 Item = TypeVar("Item")
 Submit = Callable[[Any], "futures.Future[Any]"]
@@ -71,6 +73,11 @@ def _this_process(function: Callable[[Any], Any]) -> Iterator[Submit]:
     yield submit
 
 
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to act on.
+    tqdm.set_lock(threading.RLock())  # Its own lock is a semaphore, which a killed worker would leak.
+
+
 @contextlib.contextmanager
 def _processes(function: Callable[[Any], Any]) -> Iterator[Submit]:
     """Each worker is a pool of its own, because a pool fails all of its calls when one of its workers dies."""
@@ -84,17 +91,19 @@ def _processes(function: Callable[[Any], Any]) -> Iterator[Submit]:
             except loky.BrokenProcessPool:
                 del latest[pool]
                 pool.shutdown()
-        # Ctrl-C is left to the driver. The time-out ends workers whose driver was killed.
-        ignoring = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-        pool = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=_ONE_THREAD, **ignoring)
+        # The time-out ends workers whose driver was killed.
+        pool = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=_ONE_THREAD, initializer=_prepare_worker)
         latest[pool] = pool.submit(_attempt, function, item)
         return latest[pool]
 
+    # loky replaces a worker whose memory has grown, between jobs. Nothing is lost by it.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
     try:
         yield submit
     finally:
-        for pool in latest:
-            pool.shutdown(kill_workers=True)
+        with futures.ThreadPoolExecutor() as threads:
+            for pool, future in latest.items():
+                threads.submit(pool.shutdown, kill_workers=not future.done())
 
 
 def _check_address(address: str) -> None:
@@ -112,11 +121,13 @@ def _check_address(address: str) -> None:
 
 @contextlib.contextmanager
 def _cluster(function: Callable[[Any], Any], address: str) -> Iterator[Submit]:
+    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if not connected:
+        _check_address(address)
     import ray
 
     with contextlib.ExitStack() as stack:
-        if not ray.is_initialized():
-            _check_address(address)
+        if not connected:
             try:
                 ray.init(address, logging_level=logging.ERROR)
             except (ray.exceptions.RayError, RuntimeError) as error:  # Such as a missing token, or another version.

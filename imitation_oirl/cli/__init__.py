@@ -21,7 +21,7 @@ _EXTRAS = {
     "ray": "ray",
     "imageio_ffmpeg": "video",
     **dict.fromkeys(("h5py", "minari", "pandas", "pyarrow"), "data"),
-    **dict.fromkeys(("imageio", "jinja2", "matplotlib", "minigrid", "mujoco", "scipy"), "envs"),
+    **dict.fromkeys(("PIL", "imageio", "jinja2", "matplotlib", "minigrid", "mujoco", "scipy"), "envs"),
 }
 
 

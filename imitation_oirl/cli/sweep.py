@@ -48,7 +48,7 @@ def _table(rows: Sequence[Row], varied: Sequence[str]) -> str:
     returns = defaultdict(list)
     for row in rows:
         stage = row["run"].partition("/")[2] or row["kind"]
-        returns[(*(str(row[name]) for name in varied), stage, row["env"])].append(row["mean_return"])
+        returns[(*(str(row[name]) for name in varied), stage, row["played_in"])].append(row["mean_return"])
     lines = [(*varied, "policy", "played in", "seeds", "mean return", "worst", "best")]
     for key, scores in returns.items():
         figures = (statistics.fmean(scores), min(scores), max(scores))

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes.util import find_library
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,8 @@ from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.outputs import check_output
 from imitation_oirl.runs.policies import Player
 
-VIDEO_SUFFIXES = (".gif", ".mp4")
+_AddFrame = Callable[[np.ndarray], None]
+
 _N_DEMOS, _N_ENVS = 50, 10
 _FASTEST_GIF = 50
 
@@ -60,7 +61,7 @@ def record(
         progress_bar: Whether to show one.
     """
     path = Path(out)
-    filming = path.suffix.lower() in VIDEO_SUFFIXES
+    filming = path.suffix.lower() in _VIDEO_WRITERS
     if not filming and path.suffix.lower() != ".npz":
         raise ValueError(f"{path} must end in .npz for demonstrations, or in .gif or .mp4 for a video.")
     check_output(path, overwrite)
@@ -94,15 +95,15 @@ def _mujoco_needs_a_display() -> bool:
 class _Camera(gym.Wrapper):
     """Films each state that is acted in, and each final one."""
 
-    def __init__(self, env: gym.Env, writer: Any) -> None:
+    def __init__(self, env: gym.Env, add_frame: _AddFrame) -> None:
         super().__init__(env)
-        self._writer = writer
+        self._add_frame = add_frame
 
     def _shoot(self) -> None:
         frame = self.env.render()
         if not isinstance(frame, np.ndarray):
             raise ValueError("This environment does not render pictures, so there can be no video.")
-        self._writer.append_data(frame)
+        self._add_frame(frame)
 
     def step(self, action: Any) -> Any:
         self._shoot()
@@ -113,26 +114,41 @@ class _Camera(gym.Wrapper):
 
 
 @contextlib.contextmanager
-def _filmed(venv: Any, path: Path) -> Iterator[None]:
-    import imageio.v2 as imageio
+def _gif(path: Path, fps: float) -> Iterator[_AddFrame]:
+    from PIL import Image
 
+    # All frames are held until the end. With a palette each takes a quarter of the memory.
+    frames: list[Image.Image] = []
+    yield lambda frame: frames.append(Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE))
+    with atomic_write(path) as file:
+        duration = 1000 / min(fps, _FASTEST_GIF)
+        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0, optimize=False)
+
+
+@contextlib.contextmanager
+def _mp4(path: Path, fps: float) -> Iterator[_AddFrame]:
+    import imageio.v2 as imageio
+    import imageio_ffmpeg  # noqa: F401  # Its absence is plainer here than in imageio's search for a plugin.
+
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, "video.mp4")
+        with imageio.get_writer(draft, fps=fps, macro_block_size=2) as writer:
+            yield writer.append_data  # type: ignore[attr-defined]
+        with draft.open("rb") as video, atomic_write(path) as file:
+            shutil.copyfileobj(video, file)
+
+
+_VIDEO_WRITERS = {".gif": _gif, ".mp4": _mp4}
+
+
+@contextlib.contextmanager
+def _filmed(venv: Any, path: Path) -> Iterator[None]:
     env = venv.envs[0]
     if _mujoco_needs_a_display() and type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel":
         raise ValueError("MuJoCo cannot render without a display. Set MUJOCO_GL to osmesa or egl.")
-    fps = env.metadata.get("render_fps") or 30
-    if path.suffix.lower() == ".gif":
-        options: dict[str, Any] = {"duration": 1000 / min(fps, _FASTEST_GIF), "loop": 0}
-    else:
-        import imageio_ffmpeg  # noqa: F401  # Its absence is plainer here than in imageio's search for a plugin.
-
-        options = {"fps": fps, "macro_block_size": 2}
-    with tempfile.TemporaryDirectory() as scratch:
-        draft = Path(scratch, "video" + path.suffix.lower())
-        with imageio.get_writer(draft, **options) as writer:
-            venv.envs[0] = _Camera(env, writer)
-            try:
-                yield
-            except gym.error.DependencyNotInstalled as error:
-                raise ValueError(str(error)) from error
-        with draft.open("rb") as video, atomic_write(path) as file:
-            shutil.copyfileobj(video, file)
+    with _VIDEO_WRITERS[path.suffix.lower()](path, env.metadata.get("render_fps") or 30) as add_frame:
+        venv.envs[0] = _Camera(env, add_frame)
+        try:
+            yield
+        except gym.error.DependencyNotInstalled as error:
+            raise ValueError(str(error)) from error

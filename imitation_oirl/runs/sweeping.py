@@ -68,7 +68,7 @@ def sweep(
 
     Returns:
         For each of these runs and each of its transfers: its folder within ``out``, its varied settings and seed,
-        and its ``Evaluation``.
+        and the fields of its ``Evaluation``, with ``env`` as ``played_in``.
 
     Raises:
         ValueError: Before any training, for settings that cannot work or that contradict a run in ``out``.
@@ -139,7 +139,7 @@ def _run_trial(
         rows = [
             {"run": Path(trial.name, run.path.relative_to(path)).as_posix(), "kind": run.kind, **trial.varied}
             | {"seed": trial.settings.seed}
-            | dataclasses.asdict(evaluate(run, n_episodes=n_episodes, progress_bar=False))
+            | _scores(run, n_episodes)
             for run in runs
         ]
         (path / _SCORES).write_text(json.dumps(rows, indent=2), encoding="utf-8")
@@ -148,6 +148,11 @@ def _run_trial(
             for file in path.rglob("*"):
                 archive.write(file, file.relative_to(path))
     return packed.getvalue()
+
+
+def _scores(run: Run, n_episodes: int) -> Row:
+    scores = dataclasses.asdict(evaluate(run, n_episodes=n_episodes, progress_bar=False))
+    return {"played_in": scores.pop("env"), **scores}  # "env" may be a varied setting.
 
 
 def _unpack(packed: bytes, path: Path) -> None:

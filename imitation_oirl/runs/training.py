@@ -116,14 +116,16 @@ def new_trainer(settings: TrainSettings, venv: VecEnv, demos: Sequence[Trajector
     """The settings with the whole recipe, and an untrained trainer."""
     preset = Recipe.thesis(is_symbolic_grid(venv.observation_space)) if settings.preset == "thesis" else Recipe()
     recipe = dataclasses.replace(preset, **settings.recipe)
-    learners.keywords_for(OptionPPO, recipe.scout_kwargs, "scout_kwargs", ("policy", "env"))
+    settings = dataclasses.replace(settings, recipe=values.plain(dataclasses.asdict(recipe)))
+    scout_kwargs = learners.keywords_for(OptionPPO, recipe.scout_kwargs, "scout_kwargs", ("policy", "env"))
+    recipe = dataclasses.replace(recipe, scout_kwargs=scout_kwargs)
     keywords = learners.keywords_for(OIRL, settings.trainer_kwargs, "trainer_kwargs", _SET_BY_THE_RUN)
     generator = learners.make_generator(settings, venv)
     try:
         trainer = OIRL(venv, demos, gen_algo=generator, recipe=recipe, **keywords)
     except TypeError as error:
         raise ValueError(str(error)) from error
-    return dataclasses.replace(settings, recipe=values.plain(dataclasses.asdict(recipe))), trainer
+    return settings, trainer
 
 
 def _train(run: Run, trainer: OIRL, progress_bar: bool) -> None:

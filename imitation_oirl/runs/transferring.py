@@ -5,6 +5,7 @@ import dataclasses
 import filecmp
 import pickle
 import shutil
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -95,6 +96,8 @@ def _start(source: Run, settings: TransferSettings, path: Path, progress_bar: bo
 
     with contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed)) as venv:
         model = _new_learner(settings, venv, source.reward())
+        if source.kind == "train" and not source.finished:
+            warnings.warn(f"{source.path} has not finished. Its reward is that of step {source.steps:,}.", stacklevel=3)
         with writing.new_run(path, "transfer", settings, copy_inputs, source.status["demos_sha256"]) as run:
             _learn(run, model, progress_bar)
     return run

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch as th
 from imitation.data.types import Trajectory
+from PIL import Image, ImageSequence
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -246,7 +247,12 @@ def test_a_video_has_a_frame_for_each_state(name, monkeypatch):
     PPO("MlpPolicy", "CartPole-v1").save("agent")
     assert oirl(f"record agent.zip --env CartPole-v1 --env-kwarg max_episode_steps=5 --stochastic --out {name}") == 0
     frames = imageio.mimread(name)
-    assert len(frames) == 6 and frames[0].shape[:2] == (400, 600) and frames[0].std() > 10
+    if name.endswith("gif"):  # It stores equal frames as one that lasts longer.
+        with Image.open(name) as film:
+            assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(film)) == 6 * 20
+    else:
+        assert len(frames) == 6
+    assert frames[0].shape[:2] == (400, 600) and frames[0].std() > 10
 
 
 def test_inspect_gives_numpys_figures_and_fails_on_a_misfit(capsys, monkeypatch):

@@ -46,6 +46,7 @@ def cluster():
             patch.setenv(name, value)
         patch.delenv("RAY_ADDRESS", raising=False)
         ray = pytest.importorskip("ray")
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)  # In case it was imported earlier.
         assert ray.util.get_node_ip_address() == "127.0.0.1"
         variables = os.environ | {"HOME": folder, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -138,9 +139,7 @@ def test_a_wrong_address_is_refused_at_once():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(ConnectionError, match="No Ray cluster answers"):
-            parallel._check_address(f"127.0.0.1:{deaf.getsockname()[1]}")
-    with pytest.raises(ValueError, match="HOST:PORT"):
-        parallel._check_address("local")
+            runner.run_jobs([job("m", 0, list)], Path("rows.csv"), ray=f"127.0.0.1:{deaf.getsockname()[1]}")
 
 
 def test_rows_wait_for_the_reference_that_scores_them():

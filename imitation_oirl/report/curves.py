@@ -13,6 +13,7 @@ Curve = tuple[np.ndarray, np.ndarray]
 """Environment steps, and a figure's values at them."""
 Metrics = Mapping[str, Curve]
 
+RETURN = "rollout/ep_rew_mean"
 _MOST_POINTS = 300
 
 
@@ -59,7 +60,7 @@ def plot_curve(axes: Axes, curve: Curve, **line: Any) -> None:
 def plot_learning(
     axes: Axes,
     metrics: Metrics,
-    name: str = "rollout/ep_rew_mean",
+    name: str = RETURN,
     expert: np.ndarray | None = None,
     random: np.ndarray | None = None,
 ) -> None:
@@ -80,6 +81,9 @@ def plot_learning(
         axes.axhspan(*np.percentile(expert, [10, 90]), color=EXPERT, alpha=0.1, lw=0)
     if random is not None:
         axes.axhline(float(np.mean(random)), color=MUTED, ls=":", lw=1.3, label="random")
+    if name.endswith("_rate"):
+        axes.set_ylim(-0.03, 1.03)
+        axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
     add_legend_above(axes)
 
 

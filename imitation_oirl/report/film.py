@@ -76,7 +76,7 @@ def record_film(run: Run | str | os.PathLike[str], n_steps: int = 250) -> Film:
             child = subprocess.run(command, input=request, capture_output=True, env=variables, timeout=_PATIENCE)
         except subprocess.TimeoutExpired:
             raise RenderError(f"Rendering gave no result within {_PATIENCE:.0f} seconds.") from None
-        if child.returncode:
+        if child.returncode or not result.exists():
             said = "".join(child.stderr.decode(errors="replace").strip().splitlines()[-1:])[:300]
             raise RenderError(said if child.returncode == 1 else f"The renderer crashed ({child.returncode}). {said}")
         with np.load(result) as film:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imitation_oirl.report.curves import accuracy_against, find_curve, late_mean
+from imitation_oirl.report.curves import RETURN, accuracy_against, find_curve, late_mean
 from imitation_oirl.report.options import option_durations, option_usage
 from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
 
@@ -15,8 +15,8 @@ LEVELS = PROBLEM, NOTE, GOOD = "problem", "note", "good"
 _IMITATES, _SCOUT_LEARNS = 0.8, 0.5
 _SATURATED, _GUESSING = 0.95, 0.55
 _UNUSED, _DOMINANT, _BRIEF, _UNSURE = 0.02, 0.8, 3.0, 0.6
-_PREFERS = 0.9
-_RETURN = "rollout/ep_rew_mean"
+_PREFERS = 0.75
+_NO_REWARD = "No episode has a true reward."
 
 
 class Finding(NamedTuple):
@@ -64,21 +64,21 @@ def _progress(study: Study) -> Iterator[Finding]:
         yield Finding(NOTE, "learning", "The run has not finished", evidence, "If it has stopped, resume it.", command)
 
 
+def _why_unscored(study: Study) -> str:
+    if study.expert_returns is None:
+        return f"The demonstrations {'have no rewards' if study.demo_lengths.max() > 1 else 'are one step long'}."
+    floor = "are too long to finish here" if study.random_returns is None else "do as well"
+    return f"The demonstrations' return is {number(study.expert_returns.mean())}, and random episodes {floor}."
+
+
 def _imitation(study: Study) -> Iterator[Finding]:
     mean, share = study.policy_return, study.share_of_expert(study.policy_return)
     if mean is None:
         return
     if share is None or study.expert_returns is None:
-        if study.expert_returns is not None:
-            reason = f"The demonstrations' return is {number(study.expert_returns.mean())}. " + (
-                "Random actions do as well." if study.random_returns is not None else "Random actions' is unknown."
-            )
-        else:
-            reason = "The demonstrations " + (
-                "have no rewards." if study.demo_lengths.max() > 1 else "are one step long."
-            )
+        evidence = f"{_why_unscored(study)} The policy's return is {number(mean)}."
+        evidence = evidence if study.has_true_reward else _NO_REWARD
         advice = "Watch the rollout, and score the reward by the states that a new policy visits."
-        evidence = f"{reason} The policy's return is {number(mean)}."
         command = f"oirl evaluate {_folder(study)} --reward"
         yield Finding(NOTE, "learning", "Returns cannot score the imitation", evidence, advice, command)
         return
@@ -99,7 +99,7 @@ def _imitation(study: Study) -> Iterator[Finding]:
 
 
 def _scout(study: Study) -> Iterator[Finding]:
-    curve = find_curve(study.metrics, _RETURN, "scout")
+    curve = find_curve(study.metrics, RETURN, "scout")
     if curve is None or (share := study.share_of_expert(late_mean(curve))) is None:
         return
     evidence = (
@@ -140,18 +140,20 @@ def _discriminator(study: Study) -> Iterator[Finding]:
 def _new_policy(study: Study) -> Iterator[Finding]:
     if not study.episodes:
         return
-    curve, policy, random = find_curve(study.metrics, _RETURN), study.policy_returns, study.random_returns
-    has_reward = any(np.any(getattr(episode, "rews", 0)) for group in study.episodes.values() for episode in group)
-    if policy is None or random is None or not has_reward:
-        evidence = "Its episodes are too long to finish here." if has_reward else "No episode has a true reward."
+    curve, policy, random = find_curve(study.metrics, RETURN), study.policy_returns, study.random_returns
+    if policy is None or random is None or not study.has_true_reward:
+        evidence = "Its episodes are too long to finish here." if study.has_true_reward else _NO_REWARD
         advice = "Watch the rollout, and compare what the learned reward pays it and the demonstrations."
         yield Finding(NOTE, "learning", "Returns cannot score the new policy", evidence, advice)
         return
     gain, noise = policy.mean() - random.mean(), np.sqrt(policy.var() / len(policy) + random.var() / len(random))
     evidence = f"Its true return is {number(policy.mean())}, and that of random actions {number(random.mean())}."
-    mend = "The reward has a hole. Train the source for longer, so that its scout finds it, or try another seed."
+    mend = "The reward may have a hole. Train the source for longer, so that its scout finds it, or try another seed."
     best = -np.inf if curve is None else curve[1][len(curve[1]) // 10 :].max()
-    if curve and best - random.mean() > max(4 * noise, 2 * (late_mean(curve) - random.mean()), 2 * gain):
+    # Where rewards are rare, the episodes have no spread, and one lucky success would look like a peak.
+    largest = max(abs(np.sum(getattr(episode, "rews", 0))) for group in study.episodes.values() for episode in group)
+    clear = max(4 * noise, largest / 10)
+    if curve and best - random.mean() > max(clear, 2 * (late_mean(curve) - random.mean()), 2 * gain):
         evidence += f" Earlier it reached {number(best)}."
         yield Finding(PROBLEM, "learning", "The true return rose and then fell", evidence, mend)
     elif gain > 2 * noise and (share := study.share_of_expert(policy.mean())) is not None:
@@ -183,25 +185,26 @@ def _options(study: Study) -> Iterator[Finding]:
     found = []
     if usage.max() > _DOMINANT:
         evidence = f"It takes {usage.max():.0%} of {steps}."
-        advice = "The task may have just one phase. The reward is not harmed, but do not read the options as skills."
-        found.append((f"Option {usage.argmax()} does most of the work", evidence, advice, compare))
+        advice = "The task may have just one phase. The reward can still be good, but do not read options as skills."
+        found.append((f"Option {usage.argmax()} does most of the work", evidence, advice))
     if unused := np.flatnonzero(usage < _UNUSED).tolist():
         title = f"Options {listed(unused)} are unused" if unused[1:] else f"Option {unused[0]} is unused"
         evidence = f"{'Together they take' if unused[1:] else 'It takes'} {usage[unused].sum():.1%} of {steps}."
-        found.append((title, evidence, f"Fewer may do: try n_options={len(usage) - len(unused)}.", compare))
+        found.append((title, evidence, f"Fewer may do: try n_options={len(usage) - len(unused)}."))
     if duration < _BRIEF < longest:
         evidence = f"One lasts {duration:.1f} steps on average, in episodes of up to {longest:,}."
         advice = "They may stand for single actions, and not skills. Try fewer options, or label some steps yourself."
-        found.append(("The options are brief", evidence, advice, compare))
+        found.append(("The options are brief", evidence, advice))
     if longest > _BRIEF and usage.max() <= _DOMINANT and not any(np.ptp(x.path) for x in study.labels):
         evidence = "Every episode stays in one option from start to end."
         advice = "They may stand for styles or starts, and not for phases. Compare the episodes of each."
-        found.append(("The options never switch", evidence, advice, compare))
+        found.append(("The options never switch", evidence, advice))
     if certainty < _UNSURE:
         evidence = f"A step's likeliest option has a probability of {certainty:.0%} on average."
         advice = "They act alike, so the timelines mean little. Try fewer options, or label some steps yourself."
-        found.append(("The options are hard to tell apart", evidence, advice, compare))
-    yield from (Finding(NOTE, "options", *words) for words in found)
+        found.append(("The options are hard to tell apart", evidence, advice))
+    for index, words in enumerate(found):
+        yield Finding(NOTE, "options", *words, "" if index else compare)
     if not found:
         evidence = f"Each takes {usage.min():.0%} to {usage.max():.0%} of {steps}, {duration:.1f} at a time on average."
         advice = "Check in the timelines that they follow phases that you recognise."

@@ -60,28 +60,22 @@ def reward_maps(world: World, reward: ExportedReward) -> np.ndarray:
     ys, xs = np.nonzero(kinds != "wall")
     places = [SimpleNamespace(agent_pos=at, agent_dir=way) for at in zip(xs, ys, strict=True) for way in range(4)]
     obs = np.array([with_agent(cells, place) for place in places])
-    running, ending = (
-        option_rewards(reward, Steps(obs, np.zeros(len(obs)), obs, np.full(len(obs), done))) for done in (False, True)
-    )
-    ends = np.isin(kinds[ys, xs], _ENDINGS).repeat(4)[:, None]
-    paid = np.where(ends, (ending - running) / max(reward.spec.absorbing_steps, 1), running)
+    paid = option_rewards(reward, Steps(obs, np.zeros(len(obs)), obs, np.zeros(len(obs), bool)))
+    if (ends := np.isin(kinds[ys, xs], _ENDINGS).repeat(4)).any():
+        last = option_rewards(reward, Steps(obs[ends], np.zeros(ends.sum()), obs[ends], ends[ends]))
+        paid[ends] = (last - paid[ends]) / max(reward.spec.absorbing_steps, 1)
     maps = np.full((paid.shape[1], *kinds.shape), np.nan)
     maps[:, ys, xs] = paid.reshape(len(ys), 4, -1).mean(1).T
     return maps
 
 
-def reward_map(world: World, reward: ExportedReward) -> np.ndarray:
-    """The exported reward's map among ``reward_maps``, (height, width)."""
-    return reward_maps(world, reward)[0]
-
-
-def plot_reward(axes: Axes, world: World, reward: ExportedReward, option: int | None = None) -> None:
-    """A heat map of the exported reward, with lava, the goal and other things named.
+def plot_reward(axes: Axes, world: World, reward: ExportedReward | np.ndarray, option: int | None = None) -> None:
+    """A heat map of a reward or of its ``reward_maps``, with lava, the goal and other things named.
 
     An ``option``'s map leaves out the endings, and its colours span what any option pays elsewhere.
     """
     cells = world_cells(world)
-    maps, kinds = reward_maps(cells, reward), _kinds(cells)
+    maps, kinds = reward if isinstance(reward, np.ndarray) else reward_maps(cells, reward), _kinds(cells)
     _draw_cells(axes, kinds)
     if option is None:
         values, limit = maps[0], np.nanmax(np.abs(maps[0])) or 1.0

@@ -172,7 +172,7 @@ def plot_patches(
     """One of ``patch_influence``'s maps, (rows, columns), over a picture in grey. ``top`` ends the colour scale."""
     grey = picture.transpose(_picture_axes(space)).mean(-1)
     edges = [[0, *(cut.stop for cut in _cuts(size, _PATCHES))] for size in grey.shape]
-    axes.imshow(grey, cmap="gray", extent=(0, grey.shape[1], grey.shape[0], 0))
+    axes.imshow(grey, cmap="gray", vmin=0, extent=(0, grey.shape[1], grey.shape[0], 0))
     mesh = axes.pcolormesh(*edges[::-1], values, cmap="inferno", vmin=0, vmax=top or None, alpha=0.65)
     add_color_bar(axes, mesh)
     axes.set_axis_off()

@@ -135,7 +135,7 @@ def _player(film: Film) -> dict[str, Any]:
 def _headlines(study: Study) -> Iterator[tuple[str, str, str]]:
     """Each is a name, a value and a remark."""
     run, lengths = study.run, study.demo_lengths
-    if (mean := study.policy_return) is not None:
+    if study.has_true_reward and (mean := study.policy_return) is not None:
         others = {"expert": study.expert_returns, "random": study.random_returns}
         remark = ", ".join(f"{name} {number(x.mean())}" for name, x in others.items() if x is not None)
         yield "Policy's true return", number(mean), remark

@@ -40,7 +40,7 @@ def learning_panels(study: Study) -> list[Panel]:
 def _curve_panels(study: Study) -> Iterator[Panel]:
     metrics, plot = study.metrics, partial(curves.plot_learning, metrics=study.metrics)
     band = " The band holds the middle 80% of the demonstrations."
-    if curves.find_curve(metrics, "rollout/ep_rew_mean"):
+    if study.has_true_reward and curves.find_curve(metrics, curves.RETURN):
         caption = "The environment's own reward, which no learner sees, over the latest 100 episodes."
         draw = partial(plot, expert=study.expert_returns, random=study.random_returns)
         yield Panel("True return", caption + band * (study.expert_returns is not None), draw)
@@ -53,10 +53,8 @@ def _curve_panels(study: Study) -> Iterator[Panel]:
         draw = partial(plot, name="rollout/ep_len_mean", expert=expert)
         yield Panel("Episode length", "In steps." + band * (expert is not None), draw)
     if curves.find_curve(metrics, "disc_acc", "disc"):
-        caption = (
-            "How often it tells the expert's steps from the learners'. A scout that starts cold is easy to tell "
-            "apart, and earlier rollouts stay among the negatives."
-        )
+        caption = "How often it tells the expert's steps from the learners'."
+        caption += " A scout that starts cold is easy to tell apart." * bool(curves.accuracy_against(metrics, "scout"))
         yield Panel("Discriminator's accuracy", caption, partial(curves.plot_discriminator, metrics=metrics))
 
 
@@ -68,6 +66,8 @@ def option_panels(study: Study) -> Iterator[Panel]:
     whose = "the new policy's episodes" if study.is_transfer else "the demonstrations"
     first = labels[:_TIMELINES]
     caption = f"The likeliest options in {len(first)} of {whose}. Paler steps are less certain."
+    if not study.is_transfer and len(labels) < len(study.demo_lengths):
+        caption += " Rows are numbered within an evenly spaced sample."
     yield Panel("Timelines", caption, partial(options.plot_timelines, labels=first), "wide", 1.2 + 0.11 * len(first))
     longest = max(len(episode.path) for episode in first)
     if longest > 3 * _CLOSE_UP and np.concatenate(options.option_durations(first)).mean() < _CLOSE_UP / 4:
@@ -147,12 +147,13 @@ def _named_rewards(reward: ExportedReward) -> list[tuple[str, int | None]]:
 
 
 def _map_panels(world: np.ndarray, reward: ExportedReward) -> Iterator[Panel]:
+    maps = grids.reward_maps(world, reward)
     captions = {
         None: "Per step in each cell. Lava and the goal show what their absorbing states pay.",
         0: "Each option's own reward, on one scale and without the endings.",
     }
     for title, option in _named_rewards(reward):
-        draw = partial(grids.plot_reward, world=world, reward=reward, option=option)
+        draw = partial(grids.plot_reward, world=world, reward=maps, option=option)
         yield Panel(title, captions.get(option, ""), draw, "half" if option is None else "map")
 
 
@@ -163,7 +164,8 @@ def _picture_panels(reward: ExportedReward, probes: Steps, key: str | None) -> I
     caption = "How far the reward moves when a patch is taken from another step."
     for column, (title, _) in enumerate(_named_rewards(reward)):
         draw = partial(influence.plot_patches, space=space, picture=picture, values=maps[..., column], top=maps.max())
-        yield Panel(title if key is None else f"{title} on {key}", caption * (column == 0), draw, "map")
+        name = title if key is None else f"{title} on {key}"
+        yield Panel(name, "", draw, "map") if column else Panel(name, caption, draw)
 
 
 def _progress_panel(study: Study, reward: ExportedReward, columns: list[int]) -> Panel:

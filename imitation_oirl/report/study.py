@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from imitation.data.types import Trajectory, TrajectoryWithRew
 
 from imitation_oirl.inference import OptionLabels, infer_options
 from imitation_oirl.report import sampling
-from imitation_oirl.report.curves import Metrics, find_curve, late_mean
+from imitation_oirl.report.curves import RETURN, Metrics, find_curve, late_mean
 from imitation_oirl.report.influence import Input, input_influence, reward_inputs
 from imitation_oirl.report.rewards import pay_rates, steps_of
 from imitation_oirl.rewards import ExportedReward
@@ -32,7 +33,7 @@ class Study:
         run: The run.
         metrics: Its log.
         demo_lengths: Of all the demonstrations.
-        expert_returns: Of all the demonstrations, if they have rewards and are whole episodes of this task.
+        expert_returns: Of all the demonstrations, if they have rewards and are episodes of this task.
         policy_returns: The environment's own, in new episodes of sampled actions, unless those were cut off.
         random_returns: The same for random actions.
         episodes: Samples under ``"demonstrations"``, ``"policy"`` and ``"random actions"``.
@@ -69,11 +70,17 @@ class Study:
         return self.episodes[POLICY if self.is_transfer else DEMONSTRATIONS]
 
     @property
+    def has_true_reward(self) -> bool:
+        """Whether the environment was ever seen to pay anything."""
+        curve, episodes = find_curve(self.metrics, RETURN), itertools.chain(*self.episodes.values())
+        return bool(curve and curve[1].any()) or any(np.any(getattr(episode, "rews", 0)) for episode in episodes)
+
+    @property
     def policy_return(self) -> float | None:
         """The mean of ``policy_returns``, or without them the latest in the log."""
         if self.policy_returns is not None:
             return float(self.policy_returns.mean())
-        curve = find_curve(self.metrics, "rollout/ep_rew_mean")
+        curve = find_curve(self.metrics, RETURN)
         return None if curve is None else late_mean(curve)
 
     def share_of_expert(self, value: float | None) -> float | None:

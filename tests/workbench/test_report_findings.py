@@ -66,7 +66,7 @@ CASES = {
     "The options are brief": ({"labels": labels([0, 0, 1, 1] * 3)}, "2.0 steps"),
     "The options never switch": ({"labels": labels([0] * 9, [1] * 9)}, "one option"),
     "The options are hard to tell apart": ({"labels": labels([0] * 5 + [1] * 5, certainty=0.55)}, "55%"),
-    "The reward does not clearly prefer the expert": ({"pay": pay([1, 3], [1], [0, 2])}, "75% of pairs"),
+    "The reward does not clearly prefer the expert": ({"pay": pay([1, 3], [1], [0, 1.5, 3])}, "58% of pairs"),
     "The new policy is no better than random actions": (FAILING, "-95"),
     "The new policy exploits the reward": (FAILING | {"pay": pay([3], [5], [0])}, "-95"),
     "The true return rose and then fell": (FAILING | {"metrics": {RETURN: ([1, 2, 3], [-99, 70, -95])}}, "70"),
@@ -87,6 +87,12 @@ def test_one_fault_gives_one_finding_which_comes_first(title):
 def test_telling_a_cold_scout_apart_is_no_saturation():
     found = list_findings(study(metrics={ACCURACY: (STEPS, np.tile([1.0, 0.7], 10))}))
     assert {finding.level for finding in found} == {"good"}
+
+
+def test_a_lucky_success_on_a_sparse_task_is_no_peak():
+    nothing, metrics = np.zeros(2), {RETURN: ([1, 2, 3], [0, 0.02, 0])}
+    first = list_findings(study("transfer", metrics=metrics, policy_returns=nothing, random_returns=nothing))[0]
+    assert first.title == "The new policy is no better than random actions"
 
 
 def test_commands_quote_the_folder():

@@ -169,6 +169,9 @@ def test_a_grids_heat_map_is_what_the_environments_own_states_earn():
     expected = report.option_rewards(reward, standing(np.array(views))).mean(0)
     np.testing.assert_allclose(maps[:, 3, 6], expected, atol=1e-5)
     assert np.isnan(maps[0]).sum() == 32
+    endings_pay_3 = linear_reward(env.observation_space, setting())
+    endings_pay_3.heads.tower.mlp[-1].bias[..., ENDING] = 3
+    assert report.reward_maps(task, endings_pay_3)[0, 4, 1:8].tolist() == [3] * 6 + [0]
     np.testing.assert_array_equal(report.reward_maps(planner_demos(task, 1)[0].obs[5], reward), maps)
 
 

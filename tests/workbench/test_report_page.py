@@ -20,6 +20,7 @@ from imitation_oirl.envs.experts import expert_demos
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"> {{ 7 * 7 }} $\\oops$ 報"
 KEY = "<b>$\\oops$ 報"
+SHORT_ROLLOUT = {"algo_kwargs": {"n_steps": 16}, "progress_bar": False}
 FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 
 
@@ -152,11 +153,21 @@ def test_a_renderer_that_kills_its_process_costs_only_the_film():
 def test_a_grid_and_its_transfer_have_heat_maps_and_paths():
     source = small_run("oirl/LavaCrossing-M-v0", expert_demos("oirl/LavaCrossing-M-v0", 4))
     assert {"Exported reward", "Option 0", "Option 1", "Demonstrated paths"} <= plots(page_of(source)).keys()
-    moved = runs.transfer(source, "oirl/LavaCrossing-R-v0", out="moved", steps=64, n_envs=8, progress_bar=False)
+    moved = runs.transfer(source, "oirl/LavaCrossing-R-v0", out="moved", steps=64, n_envs=8, **SHORT_ROLLOUT)
     page = page_of(moved)
     assert "The policy is flat" in page
     assert plots(page)["Exported reward"].count(">lava<") == 6
-    assert ">expert<" not in plots(page)["True return"]
+    assert "expert" not in page.partition("</header>")[0].partition("<header>")[2]
+
+
+def test_progress_is_shown_also_in_a_target_with_other_columns_and_actions():
+    task = "oirl/PointMaze-v0"
+    source = small_run(task, expert_demos(task, 10), recipe={"cloning_updates": 3, "columns": [0, 1]})
+    short = {"max_episode_steps": 20}
+    moved = runs.transfer(source, "oirl/AntMaze-v0", out="moved", env_kwargs=short, steps=1, n_envs=2, **SHORT_ROLLOUT)
+    drawn = plots(page_of(moved))
+    assert ">demonstrations<" in drawn["Progress along the route"]
+    assert set(re.findall(r"obs\[\d+\]", drawn["Most influential inputs"])) == {"obs[0]", "obs[1]"}
 
 
 @pytest.mark.parametrize(("kind", "title"), [("image", "Option 1"), ("dict", "Option 1 on camera")])
@@ -172,7 +183,7 @@ def test_a_flat_generator_with_single_steps_for_demonstrations_and_no_renderer()
 
 
 def test_the_expert_is_shown_for_retraining_in_its_own_task(lamp):
-    again = runs.transfer(lamp, out="again", steps=64, n_envs=8, algo_kwargs={"n_steps": 16}, progress_bar=False)
+    again = runs.transfer(lamp, out="again", steps=64, n_envs=8, **SHORT_ROLLOUT)
     assert report.study_run(again).expert_returns.tolist() == [demo.rews.sum() for demo in lamp.demos()]
 
 

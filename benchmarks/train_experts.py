@@ -7,13 +7,16 @@ import sys
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.vec_env import VecEnvWrapper
 
-from imitation_oirl.algorithms.retraining import new_learner
-from imitation_oirl.envs import make_venv
+from imitation_oirl.algorithms.retraining import cautious_settings, new_learner, route_settings
+from imitation_oirl.envs import MAZES, make_venv
 from imitation_oirl.envs.experts import WEIGHTS, expert_demos, weights_name
 
 STEPS = {
     "oirl/Ant-v0": 2_000_000,
+    "oirl/AntMaze-v0": 3_000_000,
+    "oirl/AntPush-v0": 3_000_000,
     "HalfCheetah-v4": 1_500_000,
     "Walker2d-v4": 1_200_000,
     "Ant-v4": 1_500_000,
@@ -22,13 +25,34 @@ STEPS = {
     "Pendulum-v1": 300_000,
     "CartPole-v1": 100_000,
 }
-# With the quick settings these two learn to lunge and fall.
-CAUTIOUS = {
-    "learning_rate": lambda left: 3e-4 * min(1, 3 * left),
-    "n_steps": 128,
-    "batch_size": 64,
-    "policy_kwargs": {},
-}
+
+
+class Careful(VecEnvWrapper):
+    """Charges an ant in a maze for what may lose the episode: tilting, and passing near the block's corner."""
+
+    def __init__(self, venv, has_block):
+        super().__init__(venv)
+        self.has_block = has_block
+
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        obs, rewards, dones, infos = self.venv.step_wait()
+        tilt = np.clip(np.square(obs[:, 4:6]).sum(1) - 0.04, 0, 0.2)
+        nearness = np.maximum(0, 3.5 - np.linalg.norm(obs[:, :2] - (-4, 4), axis=1)) * (obs[:, 1] < 6)
+        return obs, rewards - (12 * tilt + 0.3 * nearness if self.has_block else 4 * tilt), dones, infos
+
+
+def learner(task):
+    venv = make_venv(task, 16, seed=0)
+    if task.removesuffix("-v0").endswith(tuple(MAZES)):
+        venv, settings = Careful(venv, "Push" in task), route_settings(venv)
+    elif task in ("Walker2d-v4", "Hopper-v4"):
+        settings = cautious_settings(venv)
+    else:
+        settings = {"policy_kwargs": {"log_std_init": -1}, "gae_lambda": 0.95}
+    return new_learner(venv, None, seed=0, **settings)
 
 
 def weights_for_raw_observations(model):
@@ -47,9 +71,7 @@ def main():
     for task in sys.argv[1:] or STEPS:
         path = WEIGHTS / weights_name(task)
         if not path.is_file():
-            settings = CAUTIOUS if task in ("Walker2d-v4", "Hopper-v4") else {"policy_kwargs": {"log_std_init": -1}}
-            model = new_learner(make_venv(task, 16, seed=0), None, seed=0, **settings)
-            np.savez(path, **weights_for_raw_observations(model.learn(STEPS[task])))
+            np.savez(path, **weights_for_raw_observations(learner(task).learn(STEPS[task])))
         returns = [episode.rews.sum() for episode in expert_demos(task, 10)]
         print(f"{task}: {np.mean(returns):.1f} +- {np.std(returns):.1f}", flush=True)
 

@@ -28,6 +28,11 @@ FORMAT_VERSION = 1
 UPDATES_TO_REPAY_COMPILING = 20_000
 
 
+def watches_steps(callback: BaseCallback) -> bool:
+    """False for what ``learn`` makes of no callback."""
+    return not (type(callback) is ConvertCallback and callback.callback is None)
+
+
 class OptionPPO(PPO):
     """Proximal policy optimisation of K options, their terminations and the policy over them.
 
@@ -154,7 +159,7 @@ class OptionPPO(PPO):
         if self.use_sde:
             policy.reset_noise(env.num_envs)
         callback.on_rollout_start()
-        watched = not (type(callback) is ConvertCallback and callback.callback is None)
+        watched = watches_steps(callback)
         actor = actor_for(policy)
         prev_options = np.full(env.num_envs, NO_OPTION)
         if self._last_options is not None and len(self._last_options) == env.num_envs:

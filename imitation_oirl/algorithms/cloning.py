@@ -135,19 +135,19 @@ class Cloner:
         groups = [(x - x.mean(0)) / (x.std(0, correction=0) + 1e-6) / x.shape[1] ** 0.5 for x in (states, actions)]
         pieces = th.cat(groups, 1).T.tensor_split(np.flatnonzero(self.demos.starts(rows))[1:].tolist(), 1)
         smooth = th.cat([F.avg_pool1d(piece, _WINDOW, 1, _WINDOW // 2, count_include_pad=False) for piece in pieces], 1)
-        labels = F.one_hot(_k_means(smooth.T, n_options, self.rng), n_options).float()
+        labels = F.one_hot(k_means(smooth.T, n_options, self.rng)[0], n_options).float()
         return labels.roll(1, 0).unsqueeze(2) * labels.unsqueeze(1)
 
 
-def _k_means(points: th.Tensor, n_clusters: int, rng: np.random.Generator) -> th.Tensor:
-    """Each point's cluster after Lloyd's iterations from random points."""
+def k_means(points: th.Tensor, n_clusters: int, rng: np.random.Generator) -> tuple[th.Tensor, th.Tensor]:
+    """Each point's cluster, and the clusters' centres, after Lloyd's iterations from random points."""
     centers = points[rng.choice(len(points), n_clusters, replace=len(points) < n_clusters)]
     for _ in range(20):
         labels = th.cdist(points, centers).argmin(1)
         members = F.one_hot(labels, n_clusters).T.to(points)
         counts = members.sum(1, keepdim=True)
         centers = th.where(counts > 0, members @ points / counts, centers)
-    return labels
+    return labels, centers
 
 
 def clone_options(

@@ -8,16 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from imitation_oirl.algorithms.batched_pay import BatchPaidPPO, add_rewards
 from imitation_oirl.algorithms.pools import Pool, Rows
 from imitation_oirl.algorithms.recording import RecordingEnv
 from imitation_oirl.inference.likelihood import STOCHASTIC_POLICIES
@@ -26,7 +25,6 @@ from sb3_options import OptionPPO
 from sb3_options.layers import is_symbolic_grid
 
 EXPLORING_ENTROPY = 0.25
-COLD_LOG_STD = -0.5
 
 RewardFn = Callable[[Steps, np.ndarray | None], np.ndarray]
 
@@ -128,7 +126,7 @@ def run_rollout(
     algo._current_progress_remaining = progress_remaining
     if on_policy:
         if reward_fn is not None:
-            _add_rewards(algo, reward_fn(steps, options))
+            add_rewards(algo, reward_fn(steps, options))
         algo.train()
     elif algo.num_timesteps > algo.learning_starts:
         gradient_steps = algo.gradient_steps if algo.gradient_steps >= 0 else rollout.episode_timesteps
@@ -144,15 +142,6 @@ def _restart_episodes(algo: Any) -> None:
         algo._last_original_obs = algo.get_vec_normalize_env().get_original_obs()
 
 
-def _add_rewards(algo: Any, rewards: np.ndarray) -> None:
-    """Adds to the buffer's rewards, where SB3 has already put the bootstrap values of time-outs."""
-    buffer = algo.rollout_buffer
-    buffer.rewards += rewards.reshape(buffer.rewards.shape)
-    with th.no_grad():
-        last_values = algo.policy.predict_values(obs_as_tensor(algo._last_obs, algo.device))
-    buffer.compute_returns_and_advantage(last_values, algo._last_episode_starts)
-
-
 def cold_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
     """OptionPPO's arguments for a flat learner that learns small tasks quickly.
 
@@ -166,7 +155,7 @@ def cold_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
         "n_epochs": 8 if continuous else 4,
         "learning_rate": 1e-3,
         "ent_coef": 0.0 if continuous else EXPLORING_ENTROPY,
-        "policy_kwargs": {"log_std_init": COLD_LOG_STD},
+        "policy_kwargs": {"log_std_init": -0.5},
         **changes,
     }
     size = settings["n_steps"] * venv.num_envs
@@ -180,7 +169,7 @@ def cold_learner(venv: VecEnv, normalize_rewards: bool, **changes: Any) -> Optio
     vectors = policy == "MlpPolicy" and isinstance(venv.observation_space, spaces.Box)
     if vectors or normalize_rewards:
         venv = VecNormalize(venv, norm_obs=vectors, norm_reward=normalize_rewards)
-    return OptionPPO(policy, venv, **cold_settings(venv, **changes))
+    return BatchPaidPPO(policy, venv, **cold_settings(venv, **changes))
 
 
 def make_scout(generator: OptionPPO, env: RecordingEnv, changes: dict[str, Any]) -> OptionPPO:

@@ -132,4 +132,6 @@ class Recipe:
     def thesis_generator(grid: bool = False) -> dict[str, Any]:
         """OptionPPO's arguments in the thesis (Tables 5.1 and 5.4), for rollouts of 2,048 steps."""
         shared = {"option_update": "ppoc", "deliberation_cost": 0.1, "ent_coef": 0.01}
-        return shared | ({"learning_rate": 7e-4, "n_epochs": 4, "batch_size": 256} if grid else {"batch_size": 32})
+        return shared | (
+            {"learning_rate": 7e-4, "n_epochs": 4, "batch_size": 256} if grid else {"n_epochs": 10, "batch_size": 32}
+        )

@@ -14,15 +14,19 @@ from imitation.rewards import reward_nets
 from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from imitation_oirl.algorithms.learners import COLD_LOG_STD, EXPLORING_ENTROPY, cold_learner, cold_settings
+from imitation_oirl.algorithms.batched_pay import BatchPaidPPO
+from imitation_oirl.algorithms.learners import EXPLORING_ENTROPY, cold_learner, cold_settings
 from imitation_oirl.demos import load_demos
+from imitation_oirl.demos.environment import find_time_limit
 from imitation_oirl.envs.episodes import run_episodes
 from imitation_oirl.inference import LabelledDemos
+from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.wrapper import as_vec_env, split_stack, with_reward
 from sb3_options import OptionPolicy, OptionPPO, batches
 
 _COMPARED_STATES = 2000
+_LONGEST_EPISODE = 1000
 
 
 def _decaying_rate(progress_remaining: float) -> float:
@@ -33,9 +37,41 @@ def _late_decaying_rate(progress_remaining: float) -> float:
     return _decaying_rate(min(1.0, progress_remaining / 0.4))
 
 
+def _cautious_rate(progress_remaining: float) -> float:
+    return 3e-4 * min(1.0, 3 * progress_remaining)
+
+
 def _fading_entropy(progress_remaining: float) -> float:
     """Explores for half of the run, and then commits, so that the likeliest actions do not go round in circles."""
     return float(np.interp(progress_remaining, [0.2, 0.5], [0.0, EXPLORING_ENTROPY]))
+
+
+def cautious_settings(venv: VecEnv) -> dict[str, Any]:
+    """For bodies that have to balance, such as Hopper and Walker2d. With the quick settings they lunge and fall."""
+    rollout = {"n_steps": max(32, 2048 // venv.num_envs), "batch_size": 64}
+    return {**rollout, "learning_rate": _cautious_rate, "gae_lambda": 0.95, "policy_kwargs": {}}
+
+
+def route_settings(venv: VecEnv) -> dict[str, Any]:
+    """What a learner with continuous actions needs on a long route, where each stretch calls for other behaviour.
+
+    Each rollout covers whole episodes, or learning one stretch would undo another. Gentler noise keeps a body
+    from falling over for the rest of its episode.
+    """
+    if not isinstance(venv.action_space, spaces.Box):
+        return {}
+    episode = min(find_time_limit(venv) or _LONGEST_EPISODE, _LONGEST_EPISODE)
+    n_steps = episode * max(1, round(4096 / (episode * venv.num_envs)))
+    return {"n_steps": n_steps, "gae_lambda": 0.8, "policy_kwargs": {"log_std_init": -1.0}}
+
+
+def learner_settings(venv: VecEnv, reward: reward_nets.RewardNet | None, **changes: Any) -> dict[str, Any]:
+    """The arguments that ``new_learner`` gives OptionPPO."""
+    if isinstance(reward, ExportedReward) and reward.heads.progress is not None:
+        changes = route_settings(venv) | changes
+    if isinstance(venv.action_space, spaces.Box):
+        return cold_settings(venv, **{"learning_rate": _decaying_rate, "gae_lambda": 0.9} | changes)
+    return cold_settings(venv, **{"learning_rate": _late_decaying_rate, "ent_coef": _fading_entropy} | changes)
 
 
 def new_learner(
@@ -57,11 +93,7 @@ def new_learner(
         **kwargs: Changes to OptionPPO's arguments.
     """
     venv = split_stack(as_vec_env(env))[0]
-    if isinstance(venv.action_space, spaces.Box):
-        kwargs.setdefault("learning_rate", _decaying_rate)
-    else:
-        kwargs.setdefault("learning_rate", _late_decaying_rate)
-        kwargs.setdefault("ent_coef", _fading_entropy)
+    kwargs = learner_settings(venv, reward, **kwargs)
     venv = venv if reward is None else with_reward(venv, reward)
     if start_from is None:
         return cold_learner(venv, True, seed=seed, **kwargs)
@@ -75,14 +107,15 @@ def _warm_learner(venv: VecEnv, source: OptionPolicy, **kwargs: Any) -> OptionPP
     design = source._get_constructor_parameters()
     for name in ("observation_space", "action_space", "lr_schedule", "use_sde", "n_options"):
         del design[name]
-    design["log_std_init"] = source.log_std_init if source.use_sde else COLD_LOG_STD
+    if not source.use_sde:
+        design["log_std_init"] = kwargs["policy_kwargs"].get("log_std_init", 0.0)
     normalizer = source.vec_normalize
     statistics = normalizer is not None and normalizer.norm_obs
     venv = VecNormalize(venv, norm_obs=statistics, norm_obs_keys=normalizer.norm_obs_keys if normalizer else None)
     if normalizer is not None and statistics:
         venv.obs_rms = copy.deepcopy(normalizer.obs_rms)
     given = {"n_options": source.n_options, "use_sde": source.use_sde, "policy_kwargs": design}
-    model = OptionPPO(type(source), venv, **cold_settings(venv, **kwargs | given))
+    model = BatchPaidPPO(type(source), venv, **kwargs | given)
     weights, fresh = model.policy.state_dict(), ("value_net", "mlp_extractor.value_net", "log_std")
     if {name: x.shape for name, x in source.state_dict().items()} != {name: x.shape for name, x in weights.items()}:
         raise ValueError(

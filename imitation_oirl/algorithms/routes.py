@@ -4,67 +4,123 @@ A discriminator likes all demonstrated states about equally, so on a long route 
 near the start. The order of the states says what the discriminator cannot: which way is forward.
 """
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
 
+from imitation_oirl.algorithms.cloning import k_means
 from imitation_oirl.inference import LabelledDemos
 from imitation_oirl.rewards.nets import OptionRewardNet
 from imitation_oirl.rewards.progress import BANDWIDTH, ProgressMap, kernel_weights
 from sb3_options import batches
 
-_MIN_STEPS = 64
-_MIN_EXPLAINED = 0.85
-_HOPELESS = 0.15
+_MIN_STEPS = 100
+_MAX_UNEXPLAINED = 0.1
+_MIN_TRAVEL, _MIN_STRAIGHTNESS = 1.5, 0.6
 _MAX_COLUMNS = 4
-_MAX_EPISODES, _POINTS_PER_EPISODE = 100, 200
-_SEARCH_POINTS, _LANDMARKS = 600, 256
-_ARRIVED = 0.4
-_DETOUR = 0.7
+_MAX_EPISODES, _POINTS_PER_EPISODE, _TESTED_POINTS, _LANDMARKS = 64, 200, 768, 128
+_RESTING_SPEED = 0.4
+_DETOUR = 1.0
 
 
-def _choose_columns(
-    paths: Sequence[th.Tensor], times: Sequence[th.Tensor], allowed: list[int]
-) -> tuple[list[int], float]:
-    """The fewest columns that tell the steps left, by greedy kernel regression, and the variance that they explain."""
-    episode = th.cat([th.full((len(path),), index) for index, path in enumerate(paths)])
-    rows = th.as_tensor(np.random.default_rng(0).permutation(len(episode))[:_SEARCH_POINTS])
-    points, target, episode = th.cat(list(paths))[rows], th.cat(list(times))[rows], episode[rows]
-    points, target = points / points.std(0).clamp(min=1e-12), target / target.std()
+class _Path(NamedTuple):
+    """Some points (N, columns) of an episode, and their steps (N,), counted so that the last is 0."""
+
+    points: th.Tensor
+    times: th.Tensor
+
+    @property
+    def rates(self) -> th.Tensor:
+        return self.points.diff(dim=0) / self.times.diff()[:, None]
+
+    def until_arrival(self) -> "_Path":
+        """Without the wait at the end: up to the first point that is as near as the last tenth usually is."""
+        tail = slice(-1 - len(self.times) // 10, None)
+        distances = (self.points - self.points[tail].mean(0)).norm(dim=1)
+        end = max(2, 1 + int((distances <= distances[tail].median() + BANDWIDTH / 2).int().argmax()))
+        return _Path(self.points[:end], self.times[:end] - self.times[end - 1])
+
+
+def _spread(paths: list[_Path]) -> th.Tensor:
+    return th.cat([path.points for path in paths]).std(0).clamp(min=1e-12)
+
+
+def _scaled(paths: list[_Path], columns: list[int]) -> tuple[list[_Path], th.Tensor]:
+    """Some columns, and their units: those in which all change equally fast, and the widest has deviation 1.
+
+    Standardising each alone would stretch a narrow map, until a wrong turn looked nearer than the right one.
+    """
+    paths = [_Path(path.points[:, columns], path.times) for path in paths]
+    speeds = th.cat([path.rates for path in paths]).square().mean(0).sqrt().clamp(min=1e-12)
+    units = speeds * (_spread(paths) / speeds).max()
+    return [_Path(path.points / units, path.times) for path in paths], units
+
+
+def _steady_columns(paths: list[_Path], allowed: list[int]) -> tuple[list[int], list[int]]:
+    """The columns that move within episodes but do not swing to and fro; and those of them that are not speeds."""
+    pieces = [piece for path in paths for piece in path.points.diff(dim=0).split(10)]
+    net, gross = th.stack([x.sum(0).abs() for x in pieces]), th.stack([x.abs().sum(0) for x in pieces])
+    # Weighting by the net move leaves out fidgeting at the goal.
+    is_straight = net.square().sum(0) > _MIN_STRAIGHTNESS * (net * gross).sum(0)
+    rates = th.cat([path.rates for path in paths])
+    # A clock tells the time perfectly, and nothing that a policy can change.
+    is_clock = rates.std(0) <= 0.01 * rates.mean(0).abs()
+    is_steady = is_straight & ~is_clock & (net.sum(0) / len(paths) > _MIN_TRAVEL * _spread(paths))
+    steady = [column for column in allowed if is_steady[column]]
+    if len(steady) < 2:
+        return steady, steady
+    values = th.cat([path.points[1:, steady] + path.points[:-1, steady] for path in paths])
+    is_speed = (
+        th.corrcoef(th.cat([values, rates[:, steady]], 1).T)[: len(steady), len(steady) :].fill_diagonal_(0) > 0.9
+    )
+    return steady, [column for column, speed in zip(steady, is_speed.any(1), strict=True) if not speed]
+
+
+def _errors(paths: list[_Path]) -> th.Tensor:
+    """Per episode, the share of the times' variance that the neighbouring points fail to predict."""
+    rows = [th.linspace(0, len(path.times) - 1, _TESTED_POINTS // len(paths)).long() for path in paths]
+    points, times = (th.cat([field[at] for field, at in zip(x, rows, strict=True)]) for x in zip(*paths, strict=True))
+    times, episode = times / times.std(), th.arange(len(paths)).repeat_interleave(len(rows[0]))
     # A point's neighbours in time would give its answer away.
-    squared = 1e9 * ((episode[:, None] == episode) & ((target[:, None] - target).abs() < 0.2))
+    hidden = (episode[:, None] == episode) & ((times[:, None] - times).abs() < 0.2)
+    predicted = kernel_weights(th.cdist(points, points).square() + 1e9 * hidden) @ times
+    return (predicted - times).square().view(len(paths), -1).mean(1)
 
-    def with_column(column: int) -> th.Tensor:
-        return squared + (points[:, column, None] - points[:, column]).square()
 
+def _most_telling(paths: list[_Path], candidates: list[int]) -> list[int]:
+    """Up to four columns, chosen greedily. None is left out for adding little: a wrong turn may show only there."""
+    if len(candidates) <= _MAX_COLUMNS:
+        return candidates
     chosen: list[int] = []
-    errors: list[float] = []
-    while len(chosen) < min(_MAX_COLUMNS, len(allowed)) and (not errors or errors[-1] < 1 - _HOPELESS):
-        error, column = min(
-            (float((kernel_weights(with_column(column)) @ target - target).square().mean()), column)
-            for column in allowed
-            if column not in chosen
-        )
-        squared, chosen, errors = with_column(column), [*chosen, column], [*errors, error]
-    # A column that helps only a little is likely a detail of the source's body.
-    last = next(index for index, error in enumerate(errors) if error <= 1.5 * min(errors) + 0.003)
-    return sorted(chosen[: last + 1]), 1 - errors[last]
+
+    def error(columns: list[int]) -> float:
+        return float(_errors(_scaled(paths, columns)[0]).median())
+
+    for _ in range(_MAX_COLUMNS):
+        chosen.append(min((error([*chosen, column]), column) for column in candidates if column not in chosen)[1])
+    return sorted(chosen)
 
 
-def _arrival(path: th.Tensor) -> int:
-    """The first point that is as near the path's end as its last tenth stays."""
-    distances = (path - path[-1]).norm(dim=1)
-    return int((distances <= distances[-1 - len(path) // 10 :].max()).int().argmax())
+def _fit(paths: list[_Path], columns: list[int], has_goals: bool, weight: float) -> ProgressMap | None:
+    paths, units = _scaled(paths, columns)
+    if not has_goals:
+        moved = np.median([[(x[-1] - x[0]).norm() for x in path.points.tensor_split(10)] for path in paths], axis=0)
+        if moved[-1] > _RESTING_SPEED * moved.max():
+            return None
+        paths, again = _scaled([path.until_arrival() for path in paths], list(range(len(columns))))
+        units = units * again
+    errors, n_steps = _errors(paths), float(np.median([-path.times[0] for path in paths]))
+    if not errors.median() < _MAX_UNEXPLAINED or n_steps < _MIN_STEPS:
+        return None
 
-
-def _spread_out(points: th.Tensor) -> th.Tensor:
-    """The indices of points that cover the others evenly (farthest-point sampling)."""
-    chosen, distances = [0], (points - points[0]).norm(dim=1)
-    while len(chosen) < _LANDMARKS and distances.max() > BANDWIDTH / 3:
-        chosen.append(int(distances.argmax()))
-        distances = distances.minimum((points - points[chosen[-1]]).norm(dim=1))
-    return th.tensor(chosen)
+    # A demonstration that got stuck would make that place a goal.
+    paths = [path for path, error in zip(paths, errors, strict=True) if error < 2 * _MAX_UNEXPLAINED]
+    points, times = map(th.cat, zip(*paths, strict=True))
+    landmarks = k_means(points, min(_LANDMARKS, len(points)), np.random.default_rng(0))[1]
+    levels = 1 + kernel_weights(th.cdist(landmarks, points).square()) @ times / n_steps
+    length = np.median([path.points[:: max(1, len(path.times) // 20)].diff(dim=0).norm(dim=1).sum() for path in paths])
+    return ProgressMap(columns, units, landmarks, levels, _DETOUR / max(length, 1.0), n_steps, weight)
 
 
 def find_route(demos: LabelledDemos, net: OptionRewardNet, weight: float) -> ProgressMap | None:
@@ -77,41 +133,19 @@ def find_route(demos: LabelledDemos, net: OptionRewardNet, weight: float) -> Pro
     """
     encoder, has_goals = net.heads.encoder, net.spec.has_goals
     allowed = encoder.measurements
-
-    def vectors(rows: np.ndarray) -> th.Tensor:
-        return encoder.flatten(net.prepare_obs(batches.take(demos.obs, rows)))[:, : max(allowed) + 1].cpu()
-
-    whole = np.flatnonzero(demos.terminal == has_goals)
-    whole = whole[:: -(-len(whole) // _MAX_EPISODES) or 1]
-    if not allowed or not len(whole) or np.median(demos.lengths[whole]) < _MIN_STEPS:
+    episodes = np.flatnonzero((demos.terminal == has_goals) & (demos.lengths >= 10))
+    if not allowed or not len(episodes) or np.median(demos.lengths[episodes]) < _MIN_STEPS:
         return None
-    steps = [np.unique(np.linspace(0, n, _POINTS_PER_EPISODE).round().astype(int)) for n in demos.lengths[whole]]
-    paths = [vectors(demos.first_rows[i] + i + at) for i, at in zip(whole, steps, strict=True)]
-    times = [th.tensor(at - at[-1], dtype=th.float32) for at in steps]
-    # A clock in the observation tells the time perfectly, and so does nothing that a policy can change.
-    rates = th.cat([path.diff(dim=0) / time.diff()[:, None] for path, time in zip(paths, times, strict=True)])
-    varies = rates.std(0) > 0.01 * rates.mean(0).abs()
-    if not (moving := [column for column in allowed if varies[column]]):
-        return None
+    paths = []
+    for episode in episodes[np.unique(np.linspace(0, len(episodes) - 1, _MAX_EPISODES).astype(int))]:
+        steps = np.unique(np.linspace(0, demos.lengths[episode], _POINTS_PER_EPISODE).round().astype(int))
+        obs = net.prepare_obs(batches.take(demos.obs, demos.first_rows[episode] + episode + steps))
+        points = encoder.flatten(obs)[:, : max(allowed) + 1].to("cpu", copy=True)
+        paths.append(_Path(points, th.tensor(steps - steps[-1], dtype=th.float32)))
 
-    columns, explained = _choose_columns(paths, times, moving)
-    if not has_goals and explained > _HOPELESS:
-        scaled = [path[:, columns] / th.cat(paths)[:, columns].std(0) for path in paths]
-        travelled = np.median([[(x[-1] - x[0]).norm() for x in path.tensor_split(10)] for path in scaled], axis=0)
-        if travelled[-1] > _ARRIVED * travelled[:-1].max():
-            return None
-        ends = [max(2, _arrival(path) + 1) for path in scaled]
-        paths = [path[:end] for path, end in zip(paths, ends, strict=True)]
-        times = [time[:end] - time[end - 1] for time, end in zip(times, ends, strict=True)]
-        columns, explained = _choose_columns(paths, times, moving)
-    n_steps = float(np.median([-time[0] for time in times]))
-    if explained < _MIN_EXPLAINED or n_steps < _MIN_STEPS:
-        return None
-
-    units = th.cat(paths)[:, columns].std(0)
-    scaled = [path[:, columns] / units for path in paths]
-    points = th.cat(scaled)
-    landmarks = points[_spread_out(points)]
-    levels = 1 + kernel_weights(th.cdist(landmarks, points).square()) @ th.cat(times) / n_steps
-    length = np.median([path[:: max(1, len(path) // 20)].diff(dim=0).norm(dim=1).sum() for path in scaled])
-    return ProgressMap(columns, units, landmarks, levels, _DETOUR / max(length, 1.0), n_steps, weight).to(net.device)
+    steady, places = _steady_columns(paths, allowed)
+    # Where a body is transfers better than how fast it goes, so speeds come in only if places do not suffice.
+    for candidates in (places, steady)[: 1 + (places != steady)]:
+        if candidates and (route := _fit(paths, _most_telling(paths, candidates), has_goals, weight)):
+            return route.to(net.device)
+    return None

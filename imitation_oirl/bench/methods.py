@@ -42,7 +42,7 @@ def oirl(venv: VecEnv, demos: Sequence[Trajectory], seed: int, n_options: int = 
 def thesis(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> OIRL:
     """Four options with the thesis's settings."""
     grid = is_symbolic_grid(venv.observation_space)
-    settings = {**generator_settings(venv), "n_epochs": 10, **Recipe.thesis_generator(grid)}
+    settings = {**generator_settings(venv), **Recipe.thesis_generator(grid)}
     return OIRL(venv, demos, gen_algo=OptionPPO(**settings, seed=seed), recipe=Recipe.thesis(grid))
 
 

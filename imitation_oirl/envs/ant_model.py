@@ -49,9 +49,9 @@ def _add_maze(root: ElementTree.Element, maze: Maze) -> None:
         block = ElementTree.SubElement(world, "body", name="block", pos=f"{maze.block[0]} {maze.block[1]} {z}")
         for axis in ("1 0 0", "0 1 0"):
             ElementTree.SubElement(block, "joint", type="slide", axis=axis, limited="false", armature="0", damping=".1")
-        # Any lighter, and MuJoCo's soft contacts would let an ant sink into it.
-        box = {"size": f"{0.99 * half} {0.99 * half} {z}", "contype": "2", "conaffinity": "1", "rgba": ".5 .12 .08 1"}
-        ElementTree.SubElement(block, "geom", wall | box, mass="0.05")
+        box = {"size": f"{0.95 * half} {0.95 * half} {z}", "contype": "2", "conaffinity": "1", "rgba": ".5 .12 .08 1"}
+        # With friction or a tight fit, a glancing push would jam it. Any lighter, and an ant would sink into it.
+        ElementTree.SubElement(block, "geom", wall | box, mass="0.05", condim="1", priority="1")
 
 
 def ant_model(body: str, maze: Maze | None = None) -> mujoco.MjModel:

@@ -1,6 +1,8 @@
-"""Experts for the benchmark tasks: the grids' planner, and small trained policies that ship with the package."""
+"""Experts for the benchmark tasks: planners for the grids and the point mass, and small trained policies."""
 
+import dataclasses
 from importlib import resources
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -9,10 +11,27 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.episodes import run_episodes
+from imitation_oirl.envs.mazes import MAZES, Maze
 from imitation_oirl.envs.planner import planner_demos
 from sb3_options import OptionPolicy
 
 WEIGHTS = resources.files("imitation_oirl.envs") / "expert_weights"
+
+
+@dataclasses.dataclass
+class _Downhill:
+    """Pushes a point mass, with an unsteady hand, in the direction that shortens its route most."""
+
+    maze: Maze
+    rng: np.random.Generator
+
+    def predict(self, obs: np.ndarray, *_: Any) -> tuple[np.ndarray, None]:
+        def remaining(shift: np.ndarray) -> np.ndarray:
+            return self.maze.remaining(obs[:, :2] + shift, obs[:, :0])
+
+        slopes = np.stack([remaining(-shift) - remaining(shift) for shift in 0.5 * np.eye(2)], 1)
+        pushes = 0.8 * slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(min=1)
+        return (pushes + self.rng.normal(0, 0.2, pushes.shape)).clip(-1, 1).astype(np.float32), None
 
 
 def weights_name(env_id: str) -> str:
@@ -25,7 +44,9 @@ def load_expert(env_id: str, venv: VecEnv) -> OptionPolicy:
     file = WEIGHTS / weights_name(env_id)
     if not file.is_file():
         shipped = sorted(entry.name.removesuffix(".npz").replace("oirl-", "oirl/") for entry in WEIGHTS.iterdir())
-        raise ValueError(f"No expert ships for {env_id}. There are experts for the grids and for {shipped}.")
+        raise ValueError(
+            f"No expert ships for {env_id}. There are experts for the grids, the point mass and {shipped}."
+        )
     with th.random.fork_rng(devices=[]):
         policy = OptionPolicy(venv.observation_space, venv.action_space, lambda _: 0.0, n_options=1)
     with file.open("rb") as stream:
@@ -38,4 +59,6 @@ def expert_demos(env_id: str, n_episodes: int = 50, seed: int = 0) -> list[Traje
     if env_id.startswith(("oirl/LavaCrossing", "oirl/FlowerMaze")):
         return planner_demos(env_id, n_episodes, seed)
     venv = make_venv(env_id, min(n_episodes, 10), seed)
+    if maze := {f"oirl/Point{name}-v0": maze for name, maze in MAZES.items()}.get(env_id):
+        return run_episodes(_Downhill(maze, np.random.default_rng(seed)), venv, n_episodes)
     return run_episodes(load_expert(env_id, venv), venv, n_episodes)

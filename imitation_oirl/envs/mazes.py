@@ -9,7 +9,6 @@ import numpy as np
 CELL = 8.0
 SUCCESS_RADIUS = 5.0
 _RESOLUTION = 0.25
-_CLEARANCE = 3.0
 _WALL_COST = 1000.0
 _BLOCKING_COST = 10.0
 
@@ -22,6 +21,8 @@ class Maze:
     goal: tuple[int, int]
     block: tuple[int, int] | None = None
     """The cell that a sliding block fills. Pushed north, it shuts the goal's cell for good."""
+    berth: float = 3.0
+    """How far from walls the route likes to keep."""
 
     @property
     def cells(self) -> np.ndarray:
@@ -58,7 +59,7 @@ def _route_lengths(maze: Maze) -> tuple[np.ndarray, np.ndarray]:
     if maze.block:  # The route never enters the block's cell from the south.
         is_open &= (np.abs(points - maze.block + [0, CELL / 2]) > [CELL / 2, _RESOLUTION]).any(-1)
     clearance = _RESOLUTION * ndimage.distance_transform_edt(np.pad(is_open, 1))[1:-1, 1:-1]
-    costs = np.where(is_open, 1 + np.square(np.maximum(0, 1 - clearance / _CLEARANCE)) * 4, _WALL_COST).ravel()
+    costs = np.where(is_open, 1 + np.square(np.maximum(0, 1 - clearance / maze.berth)) * 4, _WALL_COST).ravel()
 
     index, edges = np.arange(is_open.size).reshape(is_open.shape), []
     for move in ((0, 1), (1, 0), (1, 1), (1, -1), (1, 2), (2, 1), (1, -2), (2, -1)):
@@ -76,5 +77,5 @@ def _route_lengths(maze: Maze) -> tuple[np.ndarray, np.ndarray]:
 
 MAZES = {
     "Maze": Maze(((0, 0), (8, 0), (16, 0), (16, 8), (16, 16), (8, 16), (0, 16)), goal=(0, 16)),
-    "Push": Maze(((0, 0), (-8, 0), (-8, 8), (8, 8), (0, 16)), goal=(0, 19), block=(0, 8)),
+    "Push": Maze(((0, 0), (-8, 0), (-8, 8), (8, 8), (0, 16)), goal=(0, 19), block=(0, 8), berth=5.0),
 }

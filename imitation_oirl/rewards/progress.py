@@ -6,7 +6,7 @@ import torch as th
 from torch import nn
 
 BANDWIDTH = 0.2
-"""Of the Gaussian kernel between points of a route, in standard deviations."""
+"""Of the Gaussian kernel between points of a route, in standard deviations of its widest column."""
 _FASTEST = 4.0
 
 
@@ -23,7 +23,7 @@ class ProgressMap(nn.Module):
 
     Args:
         columns: The d entries of a flattened observation that it reads.
-        units: Their standard deviations along the route, (d,).
+        units: What each is divided by, (d,).
         landmarks: Points of the route in those units, (N, d).
         levels: Their progress, (N,).
         detour: The progress that one unit of distance from the route costs.
@@ -51,17 +51,24 @@ class ProgressMap(nn.Module):
         arrays = {name: values.tolist() for name, values in self.named_buffers()}
         return {**arrays, "detour": self.detour, "n_steps": self.n_steps, "weight": self.weight}
 
-    def forward(self, flat: th.Tensor) -> th.Tensor:
-        """u (B,) for flattened observations (B, size)."""
+    def _locate(self, flat: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The nearby landmarks' mean level, and their mean squared distance."""
         squared = ((flat[:, self.columns] / self.units).unsqueeze(1) - self.landmarks).square().sum(-1)
         weights = kernel_weights(squared)
-        return weights @ self.levels - self.detour * (weights * squared).sum(-1).sqrt()
+        return weights @ self.levels, (weights * squared).sum(-1)
+
+    def forward(self, flat: th.Tensor) -> th.Tensor:
+        """u (B,) for flattened observations (B, size)."""
+        level, squared = self._locate(flat)
+        return level - self.detour * squared.sqrt()
 
     def pay(self, flat: th.Tensor, next_flat: th.Tensor) -> th.Tensor:
-        """u(s') - u(s) in logits, (B,).
+        """u(s') - u(s) in logits, (B,), except that a gain in level counts only near the route.
 
-        No round trip earns anything. A gain counts only up to four times the expert's pace, so neither does
-        a leap to a later part of the route that happens to pass close by.
+        It also counts only up to four times the expert's pace. So a short cut earns nothing, since the expert
+        may have had reason to avoid it. Losses count in full, so neither does a round trip.
         """
-        before, after = self(th.cat([flat, next_flat])).view(2, -1)
-        return self.weight * (self.n_steps * (after - before)).clamp(max=_FASTEST)
+        level, squared = (x.view(2, -1) for x in self._locate(th.cat([flat, next_flat])))
+        gain, strayed = self.n_steps * (level[1] - level[0]), self.n_steps * squared.sqrt().diff(dim=0)[0]
+        nearness = (2 - squared[0] / BANDWIDTH**2).clamp(max=0).exp()
+        return self.weight * (gain.minimum(nearness * gain).clamp(max=_FASTEST) - self.detour * strayed)

@@ -15,8 +15,8 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.algorithms import Recipe
-from imitation_oirl.algorithms.learners import cold_settings, generator_settings, policy_name
-from imitation_oirl.algorithms.retraining import new_learner
+from imitation_oirl.algorithms.learners import generator_settings, policy_name
+from imitation_oirl.algorithms.retraining import learner_settings, new_learner
 from imitation_oirl.rewards import ExportedReward, with_reward
 from imitation_oirl.runs import values
 from imitation_oirl.runs.settings import RunSettings, TrainSettings
@@ -125,7 +125,9 @@ def make_generator(settings: TrainSettings, venv: VecEnv) -> BaseAlgorithm:
     kind = learner_class(settings.algo)
     defaults = generator_settings(venv)
     if settings.preset == "thesis":
-        defaults |= {"n_epochs": 10, **Recipe.thesis_generator(is_symbolic_grid(venv.observation_space))}
+        defaults |= Recipe.thesis_generator(is_symbolic_grid(venv.observation_space))
+    if issubclass(kind, OffPolicyAlgorithm):
+        del defaults["n_steps"]  # For them it means n-step returns.
     arguments = _arguments(kind, settings, venv, defaults | {"policy": _policy_alias(kind, venv)})
     with _blaming_settings(settings):
         return kind(**arguments)
@@ -143,7 +145,7 @@ def make_learner(
     defaults: dict[str, Any] = {"gamma": gamma}
     with _blaming_settings(settings):
         if kind is OptionPPO:
-            defaults["policy_kwargs"] = cold_settings(venv)["policy_kwargs"]  # For the user's to be merged with.
+            defaults["policy_kwargs"] = learner_settings(venv, reward)["policy_kwargs"]  # To merge the user's with.
             return new_learner(venv, reward, start_from=start_from, **_arguments(kind, settings, venv, defaults))
         defaults["policy"] = _policy_alias(kind, venv)
         if issubclass(kind, OffPolicyAlgorithm):
@@ -154,6 +156,8 @@ def make_learner(
         if "batch_size" in parameters:  # A2C, which has none, is made for short rollouts.
             defaults["n_steps"] = tuned.n_steps
         if "clip_range" in parameters:
-            defaults |= {name: getattr(tuned, name) for name in ("batch_size", "n_epochs", "learning_rate")}
+            defaults |= {
+                name: getattr(tuned, name) for name in ("batch_size", "n_epochs", "learning_rate", "gae_lambda")
+            }
             defaults["ent_coef"] = _STOCK_ENTROPY * callable(tuned.ent_coef)
         return kind(**_arguments(kind, settings, venv, defaults))

@@ -6,6 +6,7 @@ import pytest
 from matplotlib.image import imread
 
 from imitation_oirl.bench import methods, runner, transfer
+from imitation_oirl.bench.protocol import phase_agreement
 from imitation_oirl.cli import main
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
@@ -40,7 +41,13 @@ def test_scores_are_shares_of_the_true_reward_learner_above_standing_still():
     assert [row["score"] for row in rows] == [0.9, 1.1, 0.5]
 
 
-@pytest.mark.parametrize("name", ["oirl-2", "thesis", "airl", "optiongan"])
+def test_phase_agreement_runs_from_the_top_usage_to_one():
+    phases = np.arange(1600)
+    assert phase_agreement(phases, phases // 400) == 1
+    assert phase_agreement(phases, phases % 4 // 3) == 0.75
+
+
+@pytest.mark.parametrize("name", ["oirl-2", "oirl-2+policy", "thesis", "airl", "optiongan"])
 def test_a_job_writes_one_row_per_target_and_is_not_run_twice(name, monkeypatch):
     monkeypatch.setattr("imitation_oirl.bench.protocol.N_EPISODES", 1)
     targets = {"Again": lambda seed: make_venv("Pendulum-v1", 16, seed)}

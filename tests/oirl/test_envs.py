@@ -56,8 +56,9 @@ def test_bodies():
     assert big.qpos0[2] == 2 * plain.qpos0[2]
 
 
-def test_threaded_ants_follow_the_single_ones_exactly():
-    fast, slow = AntVecEnv("oirl/BigAnt-v0", 3, seed=5, n_threads=2), make_vec_env("oirl/BigAnt-v0", 3, seed=5)
+@pytest.mark.parametrize("task", ["oirl/BigAnt-v0", "oirl/BigAntPush-v0"])
+def test_threaded_ants_follow_the_single_ones_exactly(task):
+    fast, slow = AntVecEnv(task, 3, seed=5, n_threads=2), make_vec_env(task, 3, seed=5)
     np.testing.assert_array_equal(fast.reset(), slow.reset())
     for actions in np.random.default_rng(0).uniform(-1.2, 1.2, (510, 3, 8)):
         ours, theirs = fast.step(actions), slow.step(actions)
@@ -66,6 +67,45 @@ def test_threaded_ants_follow_the_single_ones_exactly():
             np.testing.assert_array_equal(ours[3][1]["terminal_observation"], theirs[3][1]["terminal_observation"])
             assert ours[3][1]["episode"]["r"] == pytest.approx(theirs[3][1]["episode"]["r"], abs=1e-4)
             assert ours[3][1]["TimeLimit.truncated"]
+
+
+def steer(task, *waypoints):
+    """A point mass's last position, success and return after it has headed for each waypoint in turn."""
+    env, total = gym.make(task), 0
+    obs, _ = env.reset(seed=0)
+    for step in range(500):
+        obs, reward, terminated, truncated, info = env.step(
+            np.clip(waypoints[step * len(waypoints) // 500] - obs[:2], -1, 1)
+        )
+        total += reward
+        assert not terminated
+    assert truncated
+    return obs[:2], info["is_success"], total
+
+
+def test_the_maze_has_to_be_gone_round():
+    end, success, total = steer("oirl/PointMaze-v0", (0, 16))
+    assert not success
+    assert total < 0
+    np.testing.assert_allclose(end, (0, 3.5), atol=0.1)
+    _, success, total = steer("oirl/PointMaze-v0", (16, 0), (16, 16), (0, 16))
+    assert success
+    assert 2 * np.hypot(12, 4) + 8 < 0.1 * total < 3 * 16
+
+
+def test_the_block_shuts_the_goal_unless_it_is_pushed_east():
+    end, success, total = steer("oirl/PointPush-v0", (0, 19))
+    assert not success
+    assert total < 0
+    np.testing.assert_allclose(end, (0, 11.9), atol=0.2)
+    assert not steer("oirl/PointPush-v0", (0, 6), (-8, 0), (-8, 8), (0, 8), (0, 19))[1]
+    assert steer("oirl/PointPush-v0", (-8, 0), (-8, 8), (0, 8), (0, 19))[1]
+
+
+@pytest.mark.parametrize("name", MAZES)
+def test_the_maze_experts_arrive(name):
+    ends = np.array([demo.obs[-1, :2] for demo in expert_demos(f"oirl/Ant{name}-v0", 30)])
+    assert np.mean(np.linalg.norm(ends - MAZES[name].goal, axis=1) < 5) >= 0.9
 
 
 def test_the_ant_is_paid_its_speed():

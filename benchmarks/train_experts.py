@@ -40,8 +40,8 @@ class Careful(VecEnvWrapper):
     def step_wait(self):
         obs, rewards, dones, infos = self.venv.step_wait()
         tilt = np.clip(np.square(obs[:, 4:6]).sum(1) - 0.04, 0, 0.2)
-        nearness = np.maximum(0, 3.5 - np.linalg.norm(obs[:, :2] - (-4, 4), axis=1)) * (obs[:, 1] < 6)
-        return obs, rewards - (12 * tilt + 0.3 * nearness if self.has_block else 4 * tilt), dones, infos
+        nearness = np.maximum(0, 4.5 - np.linalg.norm(obs[:, :2] - (-4, 4), axis=1)) * (obs[:, 1] < 6)
+        return obs, rewards - (12 * tilt + 0.5 * nearness if self.has_block else 4 * tilt), dones, infos
 
 
 def learner(task):

@@ -12,7 +12,7 @@ import torch as th
 from imitation_oirl.algorithms.cloning import k_means
 from imitation_oirl.inference import LabelledDemos
 from imitation_oirl.rewards.nets import OptionRewardNet
-from imitation_oirl.rewards.progress import BANDWIDTH, ProgressMap, kernel_weights
+from imitation_oirl.rewards.progress import BANDWIDTH, ProgressMap, kernel_weights, locate
 from sb3_options import batches
 
 _MIN_STEPS = 100
@@ -21,7 +21,8 @@ _MIN_TRAVEL, _MIN_STRAIGHTNESS = 1.5, 0.6
 _MAX_COLUMNS = 4
 _MAX_EPISODES, _POINTS_PER_EPISODE, _TESTED_POINTS, _LANDMARKS = 64, 200, 768, 128
 _RESTING_SPEED = 0.4
-_DETOUR = 1.0
+_ON_ROUTE = 0.75
+_DETOUR = 0.85
 
 
 class _Path(NamedTuple):
@@ -120,7 +121,17 @@ def _fit(paths: list[_Path], columns: list[int], has_goals: bool, weight: float)
     landmarks = k_means(points, min(_LANDMARKS, len(points)), np.random.default_rng(0))[1]
     levels = 1 + kernel_weights(th.cdist(landmarks, points).square()) @ times / n_steps
     length = np.median([path.points[:: max(1, len(path.times) // 20)].diff(dim=0).norm(dim=1).sum() for path in paths])
-    return ProgressMap(columns, units, landmarks, levels, _DETOUR / max(length, 1.0), n_steps, weight)
+    width = float(locate(points, landmarks, levels)[1].quantile(_ON_ROUTE))
+    return ProgressMap(
+        columns,
+        units,
+        landmarks,
+        levels,
+        detour=_DETOUR / max(length, 1.0),
+        width=width,
+        n_steps=n_steps,
+        weight=weight,
+    )
 
 
 def find_route(demos: LabelledDemos, net: OptionRewardNet, weight: float) -> ProgressMap | None:

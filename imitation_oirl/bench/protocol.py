@@ -58,6 +58,7 @@ class Protocol:
     """A source task, its targets by name, and the budgets of every method.
 
     Attributes:
+        policy_steps: For all targets, or for each.
         by_success: Whether to count episodes with a positive return, in place of averaging returns.
         maze: If given, episodes that end at its goal are counted.
         learner: Gives changes to ``new_learner``'s settings, which every method's new policies get.
@@ -67,7 +68,7 @@ class Protocol:
     source: str
     targets: Mapping[str, Target]
     reward_steps: int
-    policy_steps: int
+    policy_steps: int | Mapping[str, int]
     by_success: bool = False
     maze: Maze | None = None
     learner: Callable[[VecEnv], dict[str, Any]] | None = None
@@ -86,20 +87,21 @@ class Protocol:
         """``measure`` of a policy's likeliest actions."""
         return self.measure(run_episodes(policy, target(_EVALUATION_SEED + seed), N_EPISODES))
 
-    def retrain(self, reward: RewardNet | None, target: Target, seed: int, start_from: Any = None) -> Row:
-        """Trains a new policy on a reward, or on the true one."""
-        venv = target(seed)
+    def retrain(self, reward: RewardNet | None, name: str, seed: int, start_from: Any = None) -> Row:
+        """Trains a new policy for a target on a reward, or on the true one."""
+        target, steps = self.targets[name], self.policy_steps
+        venv, n_steps = target(seed), steps if isinstance(steps, int) else steps[name]
         model = new_learner(venv, reward, seed, start_from=start_from, **(self.learner(venv) if self.learner else {}))
         curve: list[float] = []
 
         def note_and_train() -> None:  # A callback would do, but at the cost of a call on every step.
-            if model.num_timesteps >= (len(curve) + 1) * self.policy_steps / 10 and model.ep_info_buffer:
+            if model.num_timesteps >= (len(curve) + 1) * n_steps / 10 and model.ep_info_buffer:
                 outcomes = model.ep_success_buffer if self.maze else [x["r"] for x in model.ep_info_buffer]
                 curve.append(self._mean(list(outcomes or ())[-N_ENVS:]))
             type(model).train(model)
 
         vars(model)["train"] = note_and_train
-        episodes = run_episodes(model.learn(self.policy_steps), target(_EVALUATION_SEED + seed), N_EPISODES)
+        episodes = run_episodes(model.learn(n_steps), target(_EVALUATION_SEED + seed), N_EPISODES)
         value = self.measure(episodes)
         row: Row = {"score": value, "value": value, "curve": " ".join(f"{point:.3g}" for point in curve)}
         if self.maze:
@@ -132,16 +134,16 @@ class Protocol:
     def run(self, method: methods.Method | None, seed: int, keep_policy: bool = False) -> list[Row]:
         """One row per target; or, without targets, one on imitation alone."""
         if method is None:
-            return [self.retrain(None, target, seed) for target in self.targets.values()]
+            return [self.retrain(None, name, seed) for name in self.targets]
         trainer, source = self.learn(method, seed)
         if not self.targets:
             return [{"score": round(source["imitation"] / source["expert"], 3), **source}]
         reward, policy = trainer.reward_test, trainer.policy
         return [
-            self.retrain(reward, target, seed, policy if keep_policy else None)
+            self.retrain(reward, name, seed, policy if keep_policy else None)
             | source
             | {"source_policy": self.evaluate(policy, target, seed)}
-            for target in self.targets.values()
+            for name, target in self.targets.items()
         ]
 
     def jobs(self, n_seeds: Mapping[str, int], by_name: Mapping[str, methods.Method] = methods.METHODS) -> list[Job]:

@@ -42,18 +42,12 @@ def _route_phase(maze: Maze, obs: np.ndarray) -> np.ndarray:
     return maze.remaining(obs[:, :2], obs[:, :0])
 
 
-def _maze(source: str, bodies: Sequence[str], name: str, reward_steps: int, policy_steps: int) -> Protocol:
-    targets = {body + name: registered(f"oirl/{body}{name}-v0", _MAZE_ENVS) for body in bodies}
-    phase = partial(_route_phase, MAZES[name])
-    return Protocol(
-        f"oirl/{source}{name}-v0",
-        targets,
-        reward_steps,
-        policy_steps,
-        maze=MAZES[name],
-        learner=route_settings,
-        phase=phase,
-    )
+def _maze(source: str, name: str, reward_steps: int, **policy_steps: int) -> Protocol:
+    """``policy_steps`` holds each target body's budget."""
+    steps = {body + name: count for body, count in policy_steps.items()}
+    targets = {task: registered(f"oirl/{task}-v0", _MAZE_ENVS) for task in steps}
+    checks: dict[str, Any] = {"maze": MAZES[name], "phase": partial(_route_phase, MAZES[name])}
+    return Protocol(f"oirl/{source}{name}-v0", targets, reward_steps, steps, learner=route_settings, **checks)
 
 
 def share_of_true_reward(rows: Sequence[Row]) -> None:
@@ -96,11 +90,14 @@ _GRIDS = [
     )
     for name, source, target in (("LavaCrossing", "M", "R"), ("FlowerMaze", "R", "T"))
 ]
-_MAZES = [_maze("Ant", list(_ANTS), name, 300_000, steps) for name, steps in (("Maze", 1_500_000), ("Push", 1_000_000))]
-_POINTS = [_maze("Point", ["Point"], name, 100_000, 300_000) for name in MAZES]
+_MAZES = [
+    _maze("Ant", "Maze", 300_000, BigAnt=1_000_000, AmputatedAnt=2_500_000),
+    _maze("Ant", "Push", 300_000, BigAnt=1_000_000, AmputatedAnt=1_000_000),
+]
+_POINTS = [_maze("Point", name, 100_000, Point=600_000) for name in MAZES]
 _WITH_AND_WITHOUT = methods.METHODS | {"no-progress": partial(methods.oirl, progress_weight=0.0)}
 _MAZE_SEEDS = {TRUE_REWARD: 1, "oirl-4": 3} | dict.fromkeys(
-    ("oirl-2", "oirl-1", "no-progress", "airl", "optiongan", "oirl-4" + POLICY_TRANSFER), 1
+    ("oirl-2", "oirl-1", "airl", "optiongan", "oirl-4" + POLICY_TRANSFER), 1
 )
 _UNSEEN = [
     Protocol(f"{name}-v4", {f"Heavy{name}": _heavier(f"{name}-v4")}, 300_000, 300_000, learner=learner)
@@ -108,6 +105,7 @@ _UNSEEN = [
 ]
 _IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
 _ABLATIONS: dict[str, methods.Method] = {
+    "oirl-4": methods.oirl,
     "no-scout": partial(methods.oirl, scout_share=0.0),
     "no-cloning": partial(methods.oirl, cloning_updates=0),
     "no-input-penalty": partial(methods.oirl, input_penalty=0.0),
@@ -117,13 +115,13 @@ _ABLATIONS: dict[str, methods.Method] = {
     "no-centering": partial(methods.oirl, center_reward=False),
     "last-iterate": partial(methods.oirl, n_snapshots=1),
 }
-_BIG_ANT = dataclasses.replace(_GAIT, targets={"BigAnt": _ANTS["BigAnt"]})
+_ABLATED = dataclasses.replace(_GAIT, targets={"AmputatedAnt": _ANTS["AmputatedAnt"]}, policy_steps=300_000)
 
 _relative = partial(Suite, draw=_draw_curves, reference=TRUE_REWARD, rescore=share_of_true_reward)
 SUITES = {
     "gait": _relative(_GAIT.jobs(_with_baselines(5))),
     "grids": Suite([job for protocol in _GRIDS for job in protocol.jobs(_with_baselines(10))], draw=_draw_curves),
-    "mazes": Suite([job for maze in _MAZES for job in maze.jobs(_MAZE_SEEDS, _WITH_AND_WITHOUT)], "mean", _draw_curves),
+    "mazes": Suite([job for maze in _MAZES for job in maze.jobs(_MAZE_SEEDS)], "mean", _draw_curves),
     "points": Suite(
         [
             job
@@ -135,5 +133,5 @@ SUITES = {
     ),
     "unseen": _relative([job for protocol in _UNSEEN for job in protocol.jobs({TRUE_REWARD: 3, "oirl-4": 3})]),
     "imitation": Suite([job for protocol in _IMITATION for job in protocol.jobs({"oirl-4": 3})]),
-    "ablation": _relative(_BIG_ANT.jobs({TRUE_REWARD: 3, **dict.fromkeys(_ABLATIONS, 1)}, _ABLATIONS)),
+    "ablation": _relative(_ABLATED.jobs({TRUE_REWARD: 3, **dict.fromkeys(_ABLATIONS, 1)}, _ABLATIONS)),
 }

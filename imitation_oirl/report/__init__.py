@@ -16,6 +16,7 @@ from imitation_oirl.report.influence import (
 from imitation_oirl.report.options import option_durations, option_usage, plot_durations, plot_timelines, plot_usage
 from imitation_oirl.report.page import write_report
 from imitation_oirl.report.rewards import option_rewards, pay_rates, plot_pay, plot_progress, steps_of
+from imitation_oirl.report.routes import plot_routes
 from imitation_oirl.report.study import Study, study_run
 from imitation_oirl.report.style import option_color
 
@@ -45,6 +46,7 @@ __all__ = [
     "plot_progress",
     "plot_response",
     "plot_reward",
+    "plot_routes",
     "plot_timelines",
     "plot_usage",
     "plot_usage_curves",

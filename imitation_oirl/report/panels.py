@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from imitation_oirl.inference import OptionLabels
-from imitation_oirl.report import curves, grids, influence, options, rewards
+from imitation_oirl.report import curves, grids, influence, options, rewards, routes
 from imitation_oirl.report.findings import listed
 from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
 from imitation_oirl.report.style import EXPERT, INK, MUTED, add_legend_above
@@ -84,18 +84,22 @@ def option_panels(study: Study) -> Iterator[Panel]:
 
 
 def path_panels(study: Study) -> Iterator[Panel]:
-    """On a grid world, where the demonstrations and the policy go."""
-    if study.reward is None or not grids.is_world(study.reward.observation_space):
+    """On a grid world or the map of a route, where the demonstrations and the policy go."""
+    reward = study.reward
+    if reward is None or not (routes.has_map(reward) or grids.is_world(reward.observation_space)):
         return
     for name, title in ((DEMONSTRATIONS, "Demonstrated paths"), (POLICY, "The policy's paths")):
         episodes = study.episodes[name]
-        cells = grids.world_cells(np.asarray(episodes[0].obs[0]))
-        alike = [n for n, x in enumerate(episodes) if np.array_equal(grids.world_cells(np.asarray(x.obs[0])), cells)]
-        alike = alike[:_PATHS]
-        paths = [study.labels[n].path for n in alike] if study.labels and episodes is study.shown else None
-        draw = partial(grids.plot_paths, world=cells, episodes=[episodes[n] for n in alike], options=paths)
+        draw: Callable[..., None] = partial(routes.plot_routes, reward=reward)
+        chosen = list(range(len(episodes)))
+        if not routes.has_map(reward):
+            cells = grids.world_cells(np.asarray(episodes[0].obs[0]))
+            chosen = [n for n in chosen if np.array_equal(grids.world_cells(np.asarray(episodes[n].obs[0])), cells)]
+            draw = partial(grids.plot_paths, world=cells)
+        chosen = chosen[:_PATHS]
+        paths = [study.labels[n].path for n in chosen] if study.labels and episodes is study.shown else None
         caption = "With sampled actions." if name == POLICY else "In the source task." * study.is_transfer
-        yield Panel(title, caption, draw)
+        yield Panel(title, caption, partial(draw, episodes=[episodes[n] for n in chosen], options=paths))
 
 
 def reward_panels(study: Study) -> Iterator[Panel]:

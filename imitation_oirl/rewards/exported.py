@@ -67,8 +67,8 @@ class ExportedReward(AbsorbingRewardNet):
 
     def forward(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
         rewards = self.spec.squash(self.parts(state, action, next_state, done).running())
-        rewards = rewards + self.heads.progress_pay(state, next_state)
         done = done * self.source_terminates
+        rewards = rewards + self.heads.progress_pay(state, next_state, done)
         if done.any():
             final = next_state if self.spec.final_obs_known else state
             no_action = self._prepare(self._no_actions(len(done)), self.action_space)

@@ -111,9 +111,13 @@ class RewardHeads(nn.Module):
         parts = self.from_encoded(self.encoder(distinct), None)
         return parts if distinct is state else parts.rows(index)
 
-    def progress_pay(self, state: Any, next_state: Any) -> th.Tensor | float:
+    def progress_pay(self, state: Any, next_state: Any, terminated: th.Tensor) -> th.Tensor | float:
         """What preprocessed steps earn by moving along the route, (B,); or 0 without one."""
-        return 0.0 if self.progress is None else self.progress.pay(*map(self.encoder.flatten, (state, next_state)))
+        if self.progress is None:
+            return 0.0
+        # The toll for straying goes on in an absorbing state, or dying would be a way to dodge it.
+        stay = 1 + self.spec.absorbing_steps * terminated
+        return self.progress.pay(self.encoder.flatten(state), self.encoder.flatten(next_state), stay)
 
     def from_encoded(self, encoded: th.Tensor, action: Any, shared: th.Tensor | None = None) -> RewardParts:
         """``shared`` (M, B), the output of a user's net, takes the place of the tower's own."""
@@ -220,7 +224,9 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
         logits = self._processed_parts(state, action, next_state, terminated).running(chosen)
         paid = self.spec.squash(logits).mean(0)
         if self.heads.progress is not None:
-            paid += self.heads.progress_pay(self.prepare_obs(state), self.prepare_obs(next_state))
+            paid += self.heads.progress_pay(
+                self.prepare_obs(state), self.prepare_obs(next_state), paid.new_tensor(terminated)
+            )
         rewards = paid.cpu().numpy()
         if self.spec.absorbing and terminated.any():
             absorbed = self._processed_parts(*self.absorbing_rows(state, next_state, terminated)).absorbed_pay(
@@ -287,7 +293,9 @@ class OptionRewardNet(AbsorbingRewardNet):
     ) -> th.Tensor:
         """f_w for the given options (B,), else its mean under the gate; and the pay for progress."""
         running = self.parts(state, action, next_state, done).running(options)[0]
-        return running + self.shaping(state, action, next_state, done) + self.heads.progress_pay(state, next_state)
+        return (
+            running + self.shaping(state, action, next_state, done) + self.heads.progress_pay(state, next_state, done)
+        )
 
     @th.no_grad()
     def pay_shaped(

@@ -167,6 +167,7 @@ def test_progress_is_shown_also_in_a_target_with_other_columns_and_actions():
     moved = runs.transfer(source, "oirl/AntMaze-v0", out="moved", env_kwargs=short, steps=1, n_envs=2, **SHORT_ROLLOUT)
     drawn = plots(page_of(moved))
     assert ">demonstrations<" in drawn["Progress along the route"]
+    assert ">obs[1]<" in drawn["Demonstrated paths"]
     assert set(re.findall(r"obs\[\d+\]", drawn["Most influential inputs"])) == {"obs[0]", "obs[1]"}
 
 

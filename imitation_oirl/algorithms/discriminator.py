@@ -1,8 +1,10 @@
-"""The discriminator's logits and loss."""
+"""The discriminator's logits, loss and update."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch as th
+from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.util import networks
 from torch.nn import functional as F
 
@@ -102,3 +104,29 @@ def discriminator_loss(
         extras = extras + _gradient_penalty(net, inputs, expert, size + agent, recipe)
     cross_entropy = F.binary_cross_entropy_with_logits(logits, labels)
     return cross_entropy + extras, cross_entropy.detach(), logits.detach(), labels
+
+
+def train_on_batch(
+    loss_fn: Callable[[Rows, int], tuple[th.Tensor, ...]],
+    optimizer: th.optim.Optimizer,
+    expert: Rows,
+    agent: Rows,
+    n_current: int,
+    n_parts: int,
+) -> Mapping[str, float]:
+    """One step on a ``discriminator_loss``, with gradients summed over parts. Returns imitation's statistics."""
+    optimizer.zero_grad()
+    results = []
+    for part in range(n_parts):
+        index = slice(part, None, n_parts)
+        loss, *result = loss_fn(Rows.join([expert.take(index), agent.take(index)]), len(range(n_current)[index]))
+        if not loss.isfinite():
+            raise FloatingPointError(
+                "The discriminator's loss is not finite. "
+                "Look for NaN or huge values in the observations, or lower its learning rate."
+            )
+        (loss / n_parts).backward()
+        results.append(result)
+    optimizer.step()
+    losses, logits, labels = zip(*results, strict=True)
+    return compute_train_stats(th.cat(logits), th.cat(labels), th.stack(losses))

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from imitation.algorithms import base
-from imitation.algorithms.adversarial.common import AdversarialTrainer, compute_train_stats
+from imitation.algorithms.adversarial.common import AdversarialTrainer
 from imitation.rewards import reward_nets
 from imitation.util import networks
 from imitation.util.logger import HierarchicalLogger
@@ -25,7 +25,7 @@ from imitation_oirl.algorithms import checkpoint, learners, logs
 from imitation_oirl.algorithms.averaging import RewardAverage
 from imitation_oirl.algorithms.batch_source import BatchSource
 from imitation_oirl.algorithms.cloning import Cloner
-from imitation_oirl.algorithms.discriminator import airl_logits, discriminator_loss
+from imitation_oirl.algorithms.discriminator import airl_logits, discriminator_loss, train_on_batch
 from imitation_oirl.algorithms.pools import Pool, Rows
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.algorithms.recording import RecordingEnv
@@ -388,25 +388,10 @@ class OIRL(AdversarialTrainer):
             state = net.preprocess(*Steps.join([expert.steps, agent.steps]))[0]
             net.heads.encoder.fit(state, 1 / max(1, self._global_step) if self._disc_step else 1.0)
 
-        n_parts, results = size // self.demo_minibatch_size, []
-        self._disc_opt.zero_grad()
         with networks.training(net):
-            for part in range(n_parts):
-                index = slice(part, None, n_parts)
-                rows = Rows.join([expert.take(index), agent.take(index)])
-                loss, *result = self._discriminator_loss(rows, len(range(n_current)[index]))
-                if not loss.isfinite():
-                    raise FloatingPointError(
-                        f"The discriminator's loss is not finite in round {self._global_step}. "
-                        "Look for NaN or huge values in the observations, or lower its learning rate."
-                    )
-                (loss / n_parts).backward()
-                results.append(result)
-        self._disc_opt.step()
+            n_parts = size // self.demo_minibatch_size
+            stats = train_on_batch(self._discriminator_loss, self._disc_opt, expert, agent, n_current, n_parts)
         self._disc_step += 1
-
-        losses, logits, labels = zip(*results, strict=True)
-        stats = compute_train_stats(th.cat(logits), th.cat(labels), th.stack(losses))
         with self.logger.accumulate_means("disc"):
             for name, value in {"global_step": self._global_step, **stats}.items():
                 self.logger.record(name, value)

@@ -114,7 +114,7 @@ def _warm_learner(venv: VecEnv, source: OptionPolicy, **kwargs: Any) -> OptionPP
     venv = VecNormalize(venv, norm_obs=statistics, norm_obs_keys=normalizer.norm_obs_keys if normalizer else None)
     if normalizer is not None and statistics:
         venv.obs_rms = copy.deepcopy(normalizer.obs_rms)
-    given = {"n_options": source.n_options, "use_sde": source.use_sde, "policy_kwargs": design}
+    given: dict[str, Any] = {"n_options": source.n_options, "use_sde": source.use_sde, "policy_kwargs": design}
     model = BatchPaidPPO(type(source), venv, **kwargs | given)
     weights, fresh = model.policy.state_dict(), ("value_net", "mlp_extractor.value_net", "log_std")
     if {name: x.shape for name, x in source.state_dict().items()} != {name: x.shape for name, x in weights.items()}:

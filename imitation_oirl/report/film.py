@@ -4,7 +4,6 @@ A simulator that finds no display may abort its process, so the rendering has a 
 """
 
 import contextlib
-import ctypes.util
 import math
 import os
 import pickle
@@ -24,6 +23,7 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from imitation_oirl.envs.display import headless_variables
 from imitation_oirl.report.sampling import CutOff
 from imitation_oirl.report.style import option_color
 from imitation_oirl.runs import Run
@@ -32,6 +32,7 @@ from imitation_oirl.runs.policies import Player
 from sb3_options import OptionPolicy
 
 _MOST_FRAMES, _MOST_PIXELS = 125, 360
+_NO_WINDOW = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 _SECONDS, _PATIENCE = 30.0, 180.0
 
 
@@ -64,7 +65,7 @@ def record_film(run: Run | str | os.PathLike[str], n_steps: int = 250) -> Film:
     with contextlib.closing(run.make_venv(1)) as venv:
         if isinstance(venv, DummyVecEnv) and "rgb_array" not in venv.envs[0].metadata.get("render_modes", ()):
             raise RenderError('The environment has no "rgb_array" among its render modes.')
-    variables = {**_headless_defaults(), **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    variables = {**_NO_WINDOW, **os.environ, **headless_variables(), "PYTHONPATH": os.pathsep.join(sys.path)}
     try:  # A task that the caller's own script registered is unknown to a new process.
         request = cloudpickle.dumps((str(run.path), n_steps, gym.registry.get(run.settings.env)))
     except (TypeError, pickle.PicklingError) as error:
@@ -81,13 +82,6 @@ def record_film(run: Run | str | os.PathLike[str], n_steps: int = 250) -> Film:
             raise RenderError(said if child.returncode == 1 else f"The renderer crashed ({child.returncode}). {said}")
         with np.load(result) as film:
             return Film(film["frames"], film["steps"], film["options"], bool(film["ended"]))
-
-
-def _headless_defaults() -> dict[str, str]:
-    defaults = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        defaults["MUJOCO_GL"] = "osmesa" if ctypes.util.find_library("OSMesa") else "egl"
-    return defaults
 
 
 def _serve() -> None:

@@ -6,7 +6,6 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from ctypes.util import find_library
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.demos import save_demos
+from imitation_oirl.envs.display import headless_variables, mujoco_lacks_a_display
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.runs import values
 from imitation_oirl.runs.environments import environment_of, make_venv
@@ -76,8 +76,8 @@ def record(
             raise ValueError("A shipped expert gives only an .npz of its likeliest actions, in the unchanged task.")
         episodes = expert_demos(task.env, n_episodes, seed)
     else:
-        if filming and _mujoco_needs_a_display() and "mujoco" not in sys.modules and find_library("OSMesa"):
-            os.environ["MUJOCO_GL"] = "osmesa"  # MuJoCo reads it once, when it is imported.
+        if filming and "mujoco" not in sys.modules:
+            os.environ.update(headless_variables())  # MuJoCo reads them once, when it is imported.
         player = Player.of(source, vec_normalize)
         venv = make_venv(task, 1, seed, "rgb_array") if filming else make_venv(task, min(n_episodes, _N_ENVS), seed)
         with contextlib.closing(venv), _filmed(venv, path) if filming else contextlib.nullcontext():
@@ -85,11 +85,6 @@ def record(
     if not filming:
         save_demos(path, episodes)
     return episodes
-
-
-def _mujoco_needs_a_display() -> bool:
-    """Whether rendering would abort the process for want of one."""
-    return sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")))
 
 
 class _Camera(gym.Wrapper):
@@ -144,7 +139,7 @@ _VIDEO_WRITERS = {".gif": _gif, ".mp4": _mp4}
 @contextlib.contextmanager
 def _filmed(venv: Any, path: Path) -> Iterator[None]:
     env = venv.envs[0]
-    if _mujoco_needs_a_display() and type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel":
+    if mujoco_lacks_a_display() and type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel":
         raise ValueError("MuJoCo cannot render without a display. Set MUJOCO_GL to osmesa or egl.")
     with _VIDEO_WRITERS[path.suffix.lower()](path, env.metadata.get("render_fps") or 30) as add_frame:
         venv.envs[0] = _Camera(env, add_frame)

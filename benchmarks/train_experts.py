@@ -47,7 +47,7 @@ class Careful(VecEnvWrapper):
 def learner(task):
     venv = make_venv(task, 16, seed=0)
     if task.removesuffix("-v0").endswith(tuple(MAZES)):
-        venv, settings = Careful(venv, "Push" in task), route_settings(venv)
+        venv, settings = Careful(venv, "Push" in task), route_settings(venv) | {"ent_coef": 0.0}
     elif task in ("Walker2d-v4", "Hopper-v4"):
         settings = cautious_settings(venv)
     else:

@@ -56,13 +56,13 @@ def route_settings(venv: VecEnv) -> dict[str, Any]:
     """What a learner with continuous actions needs on a long route, where each stretch calls for other behaviour.
 
     Each rollout covers whole episodes, or learning one stretch would undo another. Gentler noise keeps a body
-    from falling over for the rest of its episode.
+    from falling over for the rest of its episode, and the entropy bonus leaves some for the last stretch.
     """
     if not isinstance(venv.action_space, spaces.Box):
         return {}
     episode = min(find_time_limit(venv) or _LONGEST_EPISODE, _LONGEST_EPISODE)
-    n_steps = episode * max(1, round(4096 / (episode * venv.num_envs)))
-    return {"n_steps": n_steps, "gae_lambda": 0.8, "policy_kwargs": {"log_std_init": -1.0}}
+    n_steps = episode * max(1, round(8192 / (episode * venv.num_envs)))
+    return {"n_steps": n_steps, "gae_lambda": 0.8, "ent_coef": 0.002, "policy_kwargs": {"log_std_init": -1.0}}
 
 
 def learner_settings(venv: VecEnv, reward: reward_nets.RewardNet | None, **changes: Any) -> dict[str, Any]:

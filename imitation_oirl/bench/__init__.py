@@ -1,9 +1,7 @@
 """Benchmark suites. Running them (``runner``), aggregating them (``summary``) and drawing them are separate steps."""
 
 SUITES = {
-    **dict.fromkeys(
-        ("gait", "grids", "mazes", "points", "imitation", "unseen", "ablation"), "imitation_oirl.bench.transfer"
-    ),
+    **dict.fromkeys(("gait", "grids", "mazes", "imitation", "unseen", "ablation"), "imitation_oirl.bench.transfer"),
     "tabular": "imitation_oirl.bench.tabular",
 }
 """For each suite, the module whose ``SUITES`` holds it. A module is imported only when its suite is asked for."""

@@ -39,9 +39,9 @@ Target = Callable[[int], VecEnv]
 """Builds a task's environments from a seed."""
 
 
-def registered(env_id: str, n_envs: int = N_ENVS) -> Target:
+def registered(env_id: str) -> Target:
     """Copies of a registered task."""
-    return partial(make_venv, env_id, n_envs)
+    return partial(make_venv, env_id, N_ENVS)
 
 
 def phase_agreement(phases: np.ndarray, options: np.ndarray) -> float:

@@ -12,14 +12,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from imitation_oirl.algorithms.retraining import cautious_settings, route_settings
 from imitation_oirl.bench import methods
 from imitation_oirl.bench.protocol import N_ENVS, POLICY_TRANSFER, TRUE_REWARD, Protocol, Target, registered
-from imitation_oirl.bench.runner import Row, Suite
+from imitation_oirl.bench.runner import Job, Row, Suite
 from imitation_oirl.envs.mazes import MAZES, Maze
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MASS_FACTOR = 1.5
-_MAZE_ENVS = 8
 
 
 def _heavier(env_id: str) -> Target:
@@ -42,12 +41,15 @@ def _route_phase(maze: Maze, obs: np.ndarray) -> np.ndarray:
     return maze.remaining(obs[:, :2], obs[:, :0])
 
 
-def _maze(source: str, name: str, reward_steps: int, **policy_steps: int) -> Protocol:
-    """``policy_steps`` holds each target body's budget."""
-    steps = {body + name: count for body, count in policy_steps.items()}
-    targets = {task: registered(f"oirl/{task}-v0", _MAZE_ENVS) for task in steps}
+def _maze_jobs(name: str, big_steps: int, amputated_steps: int) -> list[Job]:
+    steps = {f"BigAnt{name}": big_steps, f"AmputatedAnt{name}": amputated_steps}
+    targets = {task: registered(f"oirl/{task}-v0") for task in steps}
     checks: dict[str, Any] = {"maze": MAZES[name], "phase": partial(_route_phase, MAZES[name])}
-    return Protocol(f"oirl/{source}{name}-v0", targets, reward_steps, steps, learner=route_settings, **checks)
+    protocol = Protocol(f"oirl/Ant{name}-v0", targets, 300_000, steps, learner=route_settings, **checks)
+    others = dict.fromkeys(("oirl-2", "oirl-1", "airl", "optiongan", "oirl-4" + POLICY_TRANSFER), 1)
+    big_only = dataclasses.replace(protocol, targets={f"BigAnt{name}": targets[f"BigAnt{name}"]})
+    ablated = big_only.jobs({"no-progress": 1}, {"no-progress": partial(methods.oirl, progress_weight=0.0)})
+    return protocol.jobs({TRUE_REWARD: 1, "oirl-4": 3, **others}) + ablated
 
 
 def share_of_true_reward(rows: Sequence[Row]) -> None:
@@ -90,15 +92,6 @@ _GRIDS = [
     )
     for name, source, target in (("LavaCrossing", "M", "R"), ("FlowerMaze", "R", "T"))
 ]
-_MAZES = [
-    _maze("Ant", "Maze", 300_000, BigAnt=1_000_000, AmputatedAnt=2_500_000),
-    _maze("Ant", "Push", 300_000, BigAnt=1_000_000, AmputatedAnt=1_000_000),
-]
-_POINTS = [_maze("Point", name, 100_000, Point=600_000) for name in MAZES]
-_WITH_AND_WITHOUT = methods.METHODS | {"no-progress": partial(methods.oirl, progress_weight=0.0)}
-_MAZE_SEEDS = {TRUE_REWARD: 1, "oirl-4": 3} | dict.fromkeys(
-    ("oirl-2", "oirl-1", "airl", "optiongan", "oirl-4" + POLICY_TRANSFER), 1
-)
 _UNSEEN = [
     Protocol(f"{name}-v4", {f"Heavy{name}": _heavier(f"{name}-v4")}, 300_000, 300_000, learner=learner)
     for name, learner in (("Hopper", cautious_settings), ("Reacher", None))
@@ -121,15 +114,8 @@ _relative = partial(Suite, draw=_draw_curves, reference=TRUE_REWARD, rescore=sha
 SUITES = {
     "gait": _relative(_GAIT.jobs(_with_baselines(5))),
     "grids": Suite([job for protocol in _GRIDS for job in protocol.jobs(_with_baselines(10))], draw=_draw_curves),
-    "mazes": Suite([job for maze in _MAZES for job in maze.jobs(_MAZE_SEEDS)], "mean", _draw_curves),
-    "points": Suite(
-        [
-            job
-            for maze in _POINTS
-            for job in maze.jobs({TRUE_REWARD: 3, "oirl-4": 3, "no-progress": 3}, _WITH_AND_WITHOUT)
-        ],
-        "mean",
-        _draw_curves,
+    "mazes": Suite(
+        _maze_jobs("Maze", 1_200_000, 2_500_000) + _maze_jobs("Push", 1_200_000, 1_200_000), "mean", _draw_curves
     ),
     "unseen": _relative([job for protocol in _UNSEEN for job in protocol.jobs({TRUE_REWARD: 3, "oirl-4": 3})]),
     "imitation": Suite([job for protocol in _IMITATION for job in protocol.jobs({"oirl-4": 3})]),

@@ -116,7 +116,9 @@ def test_influence_is_weight_times_spread():
 
 def test_a_progress_term_is_measured_on_real_moves(axes):
     marks = np.linspace(-2, 3, 101)
-    reward = linear_reward(LINE, setting(), progress=ProgressMap([1], [1], marks[:, None], marks, 0, 1, 1))
+    reward = linear_reward(
+        LINE, setting(), progress=ProgressMap([1], [1], marks[:, None], marks, detour=0, width=1, n_steps=1, weight=1)
+    )
     rng = np.random.default_rng(0)
     obs = rng.uniform(0, 1, (2000, 3)).astype(np.float32)
     steps = standing(obs)._replace(next_obs=obs + rng.uniform(0, 0.03, obs.shape).astype(np.float32))

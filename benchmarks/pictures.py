@@ -1,4 +1,4 @@
-"""Draws the docs' two pictures that need trained policies, into docs/images. Each takes a few minutes.
+"""Draws the docs' two pictures that need trained policies, into docs/images. Each takes a minute or two.
 
 MUJOCO_GL=osmesa python benchmarks/pictures.py [routes] [gaits]
 """
@@ -17,7 +17,6 @@ from imitation_oirl import infer_options
 from imitation_oirl.algorithms.retraining import new_learner
 from imitation_oirl.bench import methods
 from imitation_oirl.envs import MAZES, make_venv
-from imitation_oirl.envs.episodes import run_episodes
 from imitation_oirl.envs.experts import expert_demos, load_expert
 from imitation_oirl.envs.mazes import CELL
 from imitation_oirl.report import plot_routes
@@ -33,25 +32,18 @@ def trained(task):
 
 
 def routes():
-    figure = Figure((13, 3.9), layout="constrained")
-    for panels, (name, maze) in zip(figure.subplots(1, 4).reshape(2, 2), MAZES.items(), strict=True):
+    figure = Figure((8.5, 4.5), layout="constrained")
+    for axes, (name, maze) in zip(figure.subplots(1, 2), MAZES.items(), strict=True):
         trainer, demos = trained(f"oirl/Ant{name}-v0")
-        reward, target = trainer.reward_test, f"oirl/BigAnt{name}-v0"
-        model = new_learner(make_venv(target, 8, 0), reward, 0).learn(1_000_000)
-        plot_routes(
-            panels[0], reward, demos[:20], [labels.path for labels in infer_options(trainer.policy, demos[:20])]
-        )
-        plot_routes(panels[1], reward, run_episodes(model, make_venv(target, 10, 1), 20))
-        for axes, title in zip(panels, ("demonstrations, by option", "a new policy on the big ant"), strict=True):
-            for corner in maze.walls - CELL / 2:
-                axes.add_patch(Rectangle(corner, CELL, CELL, color="0.45", lw=0, zorder=3))
-            if maze.block:
-                axes.add_patch(Rectangle(np.subtract(maze.block, CELL / 2), CELL, CELL, color="0.3", alpha=0.15, lw=0))
-            low, high = maze.cells.min(0) - 5, maze.cells.max(0) + 5
-            axes.set(
-                title=f"{name}: {title}", xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect=1, facecolor="white"
-            )
-            axes.set_axis_off()
+        paths = [labels.path for labels in infer_options(trainer.policy, demos[:20])]
+        plot_routes(axes, trainer.reward_test, demos[:20], paths)
+        for corner in maze.walls - CELL / 2:
+            axes.add_patch(Rectangle(corner, CELL, CELL, color="0.45", lw=0.5, zorder=3))
+        if maze.block:
+            axes.add_patch(Rectangle(np.subtract(maze.block, CELL / 2), CELL, CELL, color="0.3", alpha=0.15, lw=0))
+        low, high = maze.cells.min(0) - 5, maze.cells.max(0) + 5
+        axes.set(title=name, xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect=1)
+        axes.set_axis_off()
     figure.savefig(IMAGES / "routes.png", dpi=100)
 
 

@@ -115,7 +115,7 @@ SUITES = {
     "gait": _relative(_GAIT.jobs(_with_baselines(5))),
     "grids": Suite([job for protocol in _GRIDS for job in protocol.jobs(_with_baselines(10))], draw=_draw_curves),
     "mazes": Suite(
-        _maze_jobs("Maze", 1_200_000, 2_500_000) + _maze_jobs("Push", 1_200_000, 1_200_000), "mean", _draw_curves
+        _maze_jobs("Maze", 1_200_000, 2_500_000) + _maze_jobs("Push", 1_200_000, 2_000_000), "mean", _draw_curves
     ),
     "unseen": _relative([job for protocol in _UNSEEN for job in protocol.jobs({TRUE_REWARD: 3, "oirl-4": 3})]),
     "imitation": Suite([job for protocol in _IMITATION for job in protocol.jobs({"oirl-4": 3})]),

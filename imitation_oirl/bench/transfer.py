@@ -46,10 +46,9 @@ def _maze_jobs(name: str, big_steps: int, amputated_steps: int) -> list[Job]:
     targets = {task: registered(f"oirl/{task}-v0") for task in steps}
     checks: dict[str, Any] = {"maze": MAZES[name], "phase": partial(_route_phase, MAZES[name])}
     protocol = Protocol(f"oirl/Ant{name}-v0", targets, 300_000, steps, learner=route_settings, **checks)
-    others = dict.fromkeys(("oirl-2", "oirl-1", "airl", "optiongan", "oirl-4" + POLICY_TRANSFER), 1)
-    big_only = dataclasses.replace(protocol, targets={f"BigAnt{name}": targets[f"BigAnt{name}"]})
-    ablated = big_only.jobs({"no-progress": 1}, {"no-progress": partial(methods.oirl, progress_weight=0.0)})
-    return protocol.jobs({TRUE_REWARD: 1, "oirl-4": 3, **others}) + ablated
+    others = dict.fromkeys(("oirl-2", "oirl-1", "airl", "optiongan"), 1)
+    warm = dataclasses.replace(protocol, policy_steps=500_000).jobs({"oirl-4" + POLICY_TRANSFER: 1})
+    return protocol.jobs({TRUE_REWARD: 1, "oirl-4": 3, **others}) + warm
 
 
 def share_of_true_reward(rows: Sequence[Row]) -> None:
@@ -81,7 +80,7 @@ def _draw_curves(figure: "Figure", rows: Sequence[Row], statistic: str) -> None:
 
 
 def _with_baselines(n_seeds: int) -> dict[str, int]:
-    return {TRUE_REWARD: 3, "oirl-4": n_seeds, "oirl-2": n_seeds, "oirl-1": 3, "thesis": 3, "airl": 3, "optiongan": 3}
+    return {TRUE_REWARD: 3, "oirl-4": n_seeds, "oirl-2": 3, "oirl-1": 3, "thesis": 3, "airl": 3, "optiongan": 3}
 
 
 _ANTS = {name: registered(f"oirl/{name}-v0") for name in ("BigAnt", "AmputatedAnt")}

@@ -14,12 +14,12 @@ from matplotlib.patches import Rectangle
 from PIL import Image, ImageDraw
 
 from imitation_oirl import infer_options
-from imitation_oirl.algorithms.retraining import new_learner
 from imitation_oirl.bench import methods
 from imitation_oirl.envs import MAZES, make_venv
 from imitation_oirl.envs.experts import expert_demos, load_expert
 from imitation_oirl.envs.mazes import CELL
 from imitation_oirl.report import plot_routes
+from imitation_oirl.rl.learner import new_learner
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 

@@ -29,8 +29,8 @@ from imitation_oirl import OIRL, Recipe, infer_options
 from imitation_oirl.bench.methods import airl
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.ants import AntVecEnv
-from imitation_oirl.envs.episodes import run_episodes
 from imitation_oirl.envs.experts import expert_demos
+from imitation_oirl.rl.episodes import run_episodes
 from sb3_options import GridCNN, OptionPPO
 
 REPEATS = 3

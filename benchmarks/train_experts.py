@@ -9,9 +9,10 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
-from imitation_oirl.algorithms.retraining import cautious_settings, new_learner, route_settings
 from imitation_oirl.envs import MAZES, make_venv
 from imitation_oirl.envs.experts import WEIGHTS, expert_demos, weights_name
+from imitation_oirl.rl.learner import new_learner
+from imitation_oirl.rl.presets import cautious_settings, route_settings
 
 STEPS = {
     "oirl/Ant-v0": 2_000_000,

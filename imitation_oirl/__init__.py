@@ -9,11 +9,15 @@ if importlib.util.find_spec("imitation") is None:
         name="imitation",
     )
 
-from imitation_oirl import envs
-from imitation_oirl.algorithms import OIRL, OptionGAN, Recipe, clone_options, evaluate_reward
+from imitation_oirl import envs, moved
+from imitation_oirl.algorithms import OIRL, OptionGAN, Recipe
 from imitation_oirl.demos import load_demos, save_demos
-from imitation_oirl.inference import infer_options
 from imitation_oirl.rewards import load_reward, save_reward, with_reward
+from imitation_oirl.rl.evaluation import evaluate_reward
+from imitation_oirl.rl.learner import new_learner
+from imitation_oirl.skills import clone_options, infer_options
+
+moved.register()
 
 __all__ = [
     "OIRL",
@@ -25,6 +29,7 @@ __all__ = [
     "infer_options",
     "load_demos",
     "load_reward",
+    "new_learner",
     "save_demos",
     "save_reward",
     "with_reward",

@@ -28,8 +28,8 @@ from toy_tasks import random_demos
 import imitation_oirl
 import sb3_options
 from imitation_oirl import OIRL, cli, parallel, runs, save_demos
-from imitation_oirl.algorithms.cloning import Cloner
 from imitation_oirl.envs.experts import expert_demos
+from imitation_oirl.skills.cloning import Cloner
 from sb3_options import OptionPPO
 
 ROOT = Path(__file__).parents[1]

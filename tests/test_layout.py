@@ -7,11 +7,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"atomic", "parallel"},
-    {"demos", "envs"},
+    {"atomic", "moved", "parallel"},
+    {"demos"},
+    {"skills"},
+    {"rewards"},
+    {"rl"},
+    {"algorithms", "envs"},
     {"tabular"},
-    {"inference", "rewards"},
-    {"algorithms"},
     {"runs"},
     {"report"},
     {"bench"},

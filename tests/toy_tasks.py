@@ -8,8 +8,8 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
 from imitation_oirl import OIRL, Recipe
-from imitation_oirl.algorithms.learners import policy_name
-from imitation_oirl.envs.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.presets import policy_name
 from sb3_options import OptionPPO
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)

@@ -9,11 +9,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from imitation_oirl.algorithms.pools import PastSteps, Pool, Rows, keep_recent
 from imitation_oirl.algorithms.recipe import Recipe
-from imitation_oirl.inference import LabelledDemos
-from imitation_oirl.inference.labelled import draw_labels
-from imitation_oirl.inference.likelihood import action_log_probs, option_evidence
 from imitation_oirl.rewards.nets import RewardSpec, plain
 from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.skills import LabelledDemos
+from imitation_oirl.skills.labelled import draw_labels
+from imitation_oirl.skills.likelihood import action_log_probs, option_evidence
 from sb3_options import OptionPolicy
 from sb3_options.option_math import NO_OPTION
 

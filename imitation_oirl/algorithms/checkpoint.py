@@ -22,9 +22,10 @@ from imitation_oirl.algorithms.pools import Pool
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.algorithms.turns import Progress
 from imitation_oirl.atomic import atomic_write
-from imitation_oirl.inference import LabelledDemos
 from imitation_oirl.rewards.progress import ProgressMap
 from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rl.rollouts import adopt_bounds
+from imitation_oirl.skills import LabelledDemos
 from sb3_options import batches, compat
 
 if TYPE_CHECKING:
@@ -151,6 +152,7 @@ def load(cls: "type[OIRL]", path: str | os.PathLike[str], venv: VecEnv, device: 
     generator = state["generator_class"].load(io.BytesIO(state["generator"]["archive"]), device=device)
     if generator.n_envs != venv.num_envs:
         raise ValueError(f"This run was trained on {generator.n_envs} environments, but venv has {venv.num_envs}.")
+    adopt_bounds(generator, venv)
     trainer = cls(venv, gen_algo=generator, recipe=Recipe(**state["recipe"]), **state["arguments"], **kwargs)
     source, turns = trainer._source, trainer._turns
     _restore_learner(generator, state["generator"])

@@ -21,23 +21,24 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
-from imitation_oirl.algorithms import checkpoint, learners, logs
+from imitation_oirl.algorithms import checkpoint
 from imitation_oirl.algorithms.averaging import RewardAverage
 from imitation_oirl.algorithms.batch_source import BatchSource
-from imitation_oirl.algorithms.cloning import Cloner
 from imitation_oirl.algorithms.discriminator import airl_logits, discriminator_loss, train_on_batch
 from imitation_oirl.algorithms.pools import Pool, Rows
 from imitation_oirl.algorithms.recipe import Recipe
-from imitation_oirl.algorithms.recording import RecordingEnv
 from imitation_oirl.algorithms.routes import find_route
 from imitation_oirl.algorithms.turns import Progress, Turns
 from imitation_oirl.atomic import check_writable
 from imitation_oirl.demos import load_demos
 from imitation_oirl.demos.environment import find_time_limit
-from imitation_oirl.inference import LabelledDemos
 from imitation_oirl.rewards import ExportedReward, OptionRewardNet
 from imitation_oirl.rewards.nets import RewardSpec
 from imitation_oirl.rewards.wrapper import Steps, as_vec_env, check_fit, rebuild_stack, split_stack
+from imitation_oirl.rl import logs, presets, rollouts
+from imitation_oirl.rl.recording import RecordingEnv
+from imitation_oirl.skills import LabelledDemos
+from imitation_oirl.skills.cloning import Cloner
 from sb3_options import OptionPPO, batches, compat
 
 DEFAULT_TIMESTEPS = 300_000
@@ -96,7 +97,7 @@ class OIRL(AdversarialTrainer):
         trajectories = None if demonstrations is None else load_demos(demonstrations, self._raw_venv)
         self.recipe = recipe or Recipe()
         self.gen_algo = self._default_generator() if gen_algo is None else gen_algo
-        learners.check_generator(self.gen_algo, self.venv)
+        rollouts.check_generator(self.gen_algo, self.venv)
         if reward_net is not None:
             check_fit(reward_net, self._raw_venv)
         if reward_net is not None and self.recipe.columns:
@@ -132,10 +133,10 @@ class OIRL(AdversarialTrainer):
         self.gen_algo.set_logger(self.logger)
 
     def _default_generator(self) -> BaseAlgorithm:
-        return OptionPPO(**learners.generator_settings(self.venv))
+        return OptionPPO(**presets.generator_settings(self.venv))
 
     def _set_sizes(self, batch: int, minibatch: int | None, n_updates: int | None, round_steps: int | None) -> None:
-        rollout = learners.rollout_size(self.gen_algo)
+        rollout = rollouts.rollout_size(self.gen_algo)
         on_policy = hasattr(self.gen_algo, "rollout_buffer")
         self._min_capacity = 0 if on_policy else _NOMINAL_ROUND
         self.demo_batch_size, self.demo_minibatch_size = batch, minibatch or batch
@@ -306,14 +307,14 @@ class OIRL(AdversarialTrainer):
         sb3_callback.on_training_end()
 
     def _whole_rollouts(self, n_steps: int) -> int:
-        rollout = learners.rollout_size(self.gen_algo)
+        rollout = rollouts.rollout_size(self.gen_algo)
         return rollout * math.ceil(n_steps / rollout)
 
     def _start_callbacks(self, callback: Any) -> BaseCallback:
         given = [
             x for group in (self.gen_callback, callback) for x in (group if isinstance(group, list) else [group]) if x
         ]
-        return learners.start_learning(self.gen_algo, given, self._progress.run_end - self._progress.steps)
+        return rollouts.start_learning(self.gen_algo, given, self._progress.run_end - self._progress.steps)
 
     def _train_round(self, n_steps: int, callback: BaseCallback) -> bool:
         if self._turns.scouts_turn(int(self._require_demos().lengths.max())):

@@ -23,12 +23,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 from torch.nn import functional as F
 
-from imitation_oirl.algorithms.learners import generator_settings, policy_name
 from imitation_oirl.algorithms.oirl import OIRL
 from imitation_oirl.algorithms.pools import Rows, Steps
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.rewards.layers import Encoder, Tower
 from imitation_oirl.rewards.nets import RewardSpec
+from imitation_oirl.rl.presets import generator_settings, policy_name
 from sb3_options import GridCNN
 from sb3_options.layers import is_symbolic_grid
 

@@ -4,8 +4,8 @@ import dataclasses
 import operator
 from typing import Any
 
-from imitation_oirl.inference.labelled import METHODS
 from imitation_oirl.rewards.layers import ACTIVATIONS
+from imitation_oirl.skills.labelled import METHODS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

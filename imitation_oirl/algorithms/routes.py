@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import torch as th
 
-from imitation_oirl.algorithms.cloning import k_means
-from imitation_oirl.inference import LabelledDemos
 from imitation_oirl.rewards.nets import OptionRewardNet
 from imitation_oirl.rewards.progress import BANDWIDTH, ProgressMap, kernel_weights, locate
+from imitation_oirl.skills import LabelledDemos
+from imitation_oirl.skills.cloning import k_means
 from sb3_options import batches
 
 _MIN_STEPS = 100

@@ -7,10 +7,11 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from imitation_oirl.algorithms import learners, logs
 from imitation_oirl.algorithms.pools import Pool, Rows
 from imitation_oirl.algorithms.recipe import Recipe
-from imitation_oirl.algorithms.recording import RecordingEnv
+from imitation_oirl.rl import logs, rollouts
+from imitation_oirl.rl.learner import make_scout
+from imitation_oirl.rl.recording import RecordingEnv
 from sb3_options import OptionPPO
 
 _MIN_TURN, _MAX_TURN = 8192, 32768
@@ -64,16 +65,16 @@ class Turns:
 
     def new_scout(self) -> OptionPPO:
         """Replaces the scout with an untrained one."""
-        self.scout = learners.make_scout(self.generator, self.env, self.recipe.scout_kwargs)  # type: ignore[arg-type]
+        self.scout = make_scout(self.generator, self.env, self.recipe.scout_kwargs)  # type: ignore[arg-type]
         self.scout.set_logger(self.generator.logger)
         return self.scout
 
-    def run_scout(self, n_steps: int, reward_fn: learners.RewardFn) -> Pool | None:
+    def run_scout(self, n_steps: int, reward_fn: rollouts.RewardFn) -> Pool | None:
         """Trains the scout. Its steps count as the generator's too, so logs and budgets show all that was used."""
         progress, before = self.progress, self.progress.steps
         scout = self.scout or self.new_scout()
         planned = max(n_steps, int(self.recipe.scout_share * progress.run_end) - progress.scout_steps)
-        pool, _ = self.run(scout, n_steps, learners.start_learning(scout, [], planned), reward_fn)
+        pool, _ = self.run(scout, n_steps, rollouts.start_learning(scout, [], planned), reward_fn)
         progress.scout_steps += progress.steps - before
         self.generator.num_timesteps += progress.steps - before
         return pool
@@ -86,11 +87,11 @@ class Turns:
         target = progress.steps + n_steps
         while going and progress.steps < target:
             before, remaining = algo.num_timesteps, max(0.0, 1 - progress.steps / progress.run_end)
-            rows, going = learners.run_rollout(algo, self.env, callback, reward_fn, remaining)
+            rollout, going = rollouts.run_rollout(algo, self.env, callback, reward_fn, remaining)
             progress.steps += algo.num_timesteps - before
             progress.turn_steps += algo.num_timesteps - before
-            if rows is not None and len(rows.options):
-                parts.append(rows)
+            if rollout is not None and len(rollout[1]):
+                parts.append(Pool(*rollout).rows(np.arange(len(rollout[1]))))
         logs.record_episodes(algo)
         if not parts:
             return None, going

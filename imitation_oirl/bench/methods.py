@@ -16,8 +16,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.algorithms import OIRL, Recipe
-from imitation_oirl.algorithms.learners import generator_settings
 from imitation_oirl.algorithms.option_gan import OptionGAN, gated_trpo
+from imitation_oirl.rl.presets import generator_settings
 from sb3_options import GridCNN, OptionPPO
 from sb3_options.layers import is_symbolic_grid
 

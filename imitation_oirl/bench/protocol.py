@@ -19,14 +19,14 @@ from imitation.data.types import TrajectoryWithRew
 from imitation.rewards.reward_nets import RewardNet
 from stable_baselines3.common.vec_env import VecEnv
 
-from imitation_oirl.algorithms.retraining import new_learner
 from imitation_oirl.bench import methods
 from imitation_oirl.bench.runner import Job, Row
 from imitation_oirl.envs import make_venv
-from imitation_oirl.envs.episodes import run_episodes
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.envs.mazes import Maze
-from imitation_oirl.inference import infer_options
+from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.learner import new_learner
+from imitation_oirl.skills import infer_options
 
 N_ENVS, N_DEMOS, N_EPISODES = 16, 50, 32
 TRUE_REWARD = "true-reward"

@@ -13,7 +13,7 @@ from imitation.util import logger
 from stable_baselines3.common.env_util import make_vec_env
 
 from imitation_oirl.algorithms import OIRL
-from imitation_oirl.algorithms.learners import generator_settings
+from imitation_oirl.rl.presets import generator_settings
 from imitation_oirl.tabular import TabularEnv, TabularMDP
 from imitation_oirl.tabular.expert import Expert
 from sb3_options import OptionPPO

@@ -9,11 +9,11 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.env_util import make_vec_env
 
-from imitation_oirl.algorithms.retraining import cautious_settings, route_settings
 from imitation_oirl.bench import methods
 from imitation_oirl.bench.protocol import N_ENVS, POLICY_TRANSFER, TRUE_REWARD, Protocol, Target, registered
 from imitation_oirl.bench.runner import Job, Row, Suite
 from imitation_oirl.envs.mazes import MAZES, Maze
+from imitation_oirl.rl.presets import cautious_settings, route_settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

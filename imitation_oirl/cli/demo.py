@@ -7,13 +7,13 @@ from typing import Any
 from tqdm import tqdm
 
 from imitation_oirl.algorithms import OIRL
-from imitation_oirl.algorithms.learners import generator_settings
-from imitation_oirl.algorithms.retraining import new_learner
 from imitation_oirl.atomic import check_writable
 from imitation_oirl.envs import make_venv
-from imitation_oirl.envs.episodes import run_episodes
 from imitation_oirl.envs.planner import planner_demos
-from imitation_oirl.inference import infer_options
+from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.learner import new_learner
+from imitation_oirl.rl.presets import generator_settings
+from imitation_oirl.skills import infer_options
 from sb3_options import OptionPPO
 
 SOURCE, TARGET = "oirl/LavaCrossing-M-v0", "oirl/LavaCrossing-R-v0"

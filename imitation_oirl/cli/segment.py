@@ -9,8 +9,8 @@ import numpy as np
 from imitation_oirl import runs
 from imitation_oirl.cli import flags
 from imitation_oirl.demos import load_demos
-from imitation_oirl.inference.labelled import METHODS
 from imitation_oirl.runs import environments, outputs
+from imitation_oirl.skills.labelled import METHODS
 
 
 def add_parser(subparsers: flags.Subparsers) -> None:

@@ -10,9 +10,9 @@ from imitation.data.types import TrajectoryWithRew
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.envs import make_venv
-from imitation_oirl.envs.episodes import run_episodes
 from imitation_oirl.envs.mazes import MAZES, Maze
 from imitation_oirl.envs.planner import planner_demos
+from imitation_oirl.rl.episodes import run_episodes
 from sb3_options import OptionPolicy
 
 WEIGHTS = resources.files("imitation_oirl.envs") / "expert_weights"

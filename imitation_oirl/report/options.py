@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
-from imitation_oirl.inference import OptionLabels
 from imitation_oirl.report.style import option_color
+from imitation_oirl.skills import OptionLabels
 
 _TIMELINE_COLUMNS = 1000
 _FAINTEST = 0.25

@@ -8,11 +8,11 @@ import torch as th
 from imitation.data.types import Trajectory
 from matplotlib.axes import Axes
 
-from imitation_oirl.inference import LabelledDemos
 from imitation_oirl.report.style import ACCENT, INK
 from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.nets import plain
 from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.skills import LabelledDemos
 from sb3_options import batches
 
 

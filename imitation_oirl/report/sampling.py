@@ -12,7 +12,7 @@ from imitation.data.types import Trajectory, TrajectoryWithRew
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from imitation_oirl.demos import known_options, with_known_options
-from imitation_oirl.envs.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.runs.policies import Player
 from sb3_options import batches
 

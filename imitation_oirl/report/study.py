@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 from imitation.data.types import Trajectory, TrajectoryWithRew
 
-from imitation_oirl.inference import OptionLabels, infer_options
 from imitation_oirl.report import sampling
 from imitation_oirl.report.curves import RETURN, Metrics, find_curve, late_mean
 from imitation_oirl.report.influence import Input, input_influence, reward_inputs
@@ -19,6 +18,7 @@ from imitation_oirl.rewards.wrapper import Steps
 from imitation_oirl.runs import Run, folder
 from imitation_oirl.runs.evaluating import EVALUATION_SEED
 from imitation_oirl.runs.policies import Player
+from imitation_oirl.skills import OptionLabels, infer_options
 from sb3_options import OptionPPO
 
 DEMONSTRATIONS, POLICY, RANDOM = "demonstrations", "policy", "random actions"

@@ -14,11 +14,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
 from imitation_oirl import parallel
-from imitation_oirl.algorithms import clone_options
-from imitation_oirl.algorithms.learners import policy_name
 from imitation_oirl.demos import load_demos
-from imitation_oirl.inference import LabelledDemos, chain
 from imitation_oirl.rewards.wrapper import as_vec_env, split_stack
+from imitation_oirl.rl.presets import policy_name
+from imitation_oirl.skills import LabelledDemos, chain, clone_options
 from sb3_options import OptionPolicy, OptionPPO
 
 _GROUP_NUMBERS = 2**20

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from tqdm.auto import tqdm
 
 from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
-from imitation_oirl.algorithms.retraining import RewardEvaluation, evaluate_reward
+from imitation_oirl.rl.evaluation import RewardEvaluation, evaluate_reward
 from imitation_oirl.runs import values
 from imitation_oirl.runs.environments import environment_of, make_venv
 from imitation_oirl.runs.folder import Run

@@ -15,9 +15,9 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.algorithms import Recipe
-from imitation_oirl.algorithms.learners import generator_settings, policy_name
-from imitation_oirl.algorithms.retraining import learner_settings, new_learner
 from imitation_oirl.rewards import ExportedReward, with_reward
+from imitation_oirl.rl.learner import new_learner
+from imitation_oirl.rl.presets import generator_settings, learner_settings, policy_name
 from imitation_oirl.runs import values
 from imitation_oirl.runs.settings import RunSettings, TrainSettings
 from sb3_options import GridCNN, OptionPolicy, OptionPPO

@@ -17,7 +17,7 @@ from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from tqdm.auto import tqdm
 
-from imitation_oirl.envs.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.runs import folder, values
 from imitation_oirl.runs.folder import Run
 from sb3_options import OptionPolicy, compat

@@ -17,9 +17,9 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from tqdm.auto import tqdm
 
-from imitation_oirl.algorithms.logs import record_episodes
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.rewards import ExportedReward, with_reward
+from imitation_oirl.rl.logs import record_episodes
 from imitation_oirl.runs import folder, learners, values, writing
 from imitation_oirl.runs.environments import make_venv
 from imitation_oirl.runs.folder import Run

@@ -23,8 +23,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toy_tasks import ACTION_SPACES, IMAGE, Clock, Noise, random_demos, small_generator, small_trainer, steps_of
 
 from imitation_oirl import OIRL, Recipe, save_demos, with_reward
-from imitation_oirl.inference import LabelledDemos
-from imitation_oirl.inference.likelihood import action_log_probs
+from imitation_oirl.skills import LabelledDemos
+from imitation_oirl.skills.likelihood import action_log_probs
 from sb3_options import OptionPPO
 
 both_generators = pytest.mark.parametrize("kind", [PPO, OptionPPO])

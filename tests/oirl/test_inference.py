@@ -12,7 +12,7 @@ from toy_tasks import IMAGE, Noise, random_demos, small_generator
 
 from imitation_oirl import clone_options, infer_options
 from imitation_oirl.demos import with_known_options
-from imitation_oirl.inference import LabelledDemos, chain
+from imitation_oirl.skills import LabelledDemos, chain
 
 
 def random_policy(n_options=3, seed=0, venv=None):

@@ -11,9 +11,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 from toy_tasks import IMAGE, Clock, Noise, random_demos, small_generator, small_trainer, steps_of
 
 from imitation_oirl import OIRL, OptionGAN, Recipe, load_reward, save_reward, with_reward
-from imitation_oirl.algorithms.retraining import new_learner
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
+from imitation_oirl.rl.learner import new_learner
 
 U_TURN = [(0, 0), (16, 0), (16, 16), (0, 16)]
 HOOK = [(0, 0), (-6, 2), (-6, 7), (0, 12), (0, 19)]

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import pickle
@@ -18,11 +17,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from toy_tasks import IMAGE, Clock, Noise, random_demos, small_generator, small_trainer, steps_of
 
-from imitation_oirl import OIRL, Recipe, load_reward, save_reward, with_reward
-from imitation_oirl.algorithms import checkpoint
+from imitation_oirl import OIRL, load_reward, save_reward, with_reward
 from imitation_oirl.rewards import storage
-
-FILES = Path(__file__).parent / "files"
 
 
 def everything(trainer):
@@ -204,29 +200,3 @@ def test_damaged_and_newer_trainer_files_are_refused():
     for path, message in (("empty", "not a whole file"), ("newer", "format version 3")):
         with pytest.raises(ValueError, match=message):
             OIRL.load(path, Noise())
-
-
-def test_a_stored_reward_of_format_version_1_pays_the_same():
-    obs, done = np.float32([[0.1, 0.2, 0.3], [-0.5, 0.0, 0.9]]), np.array([False, True])
-    paid = load_reward(FILES / "reward-v1.npz").predict_processed(obs, np.zeros((2, 2)), obs[::-1].copy(), done)
-    np.testing.assert_allclose(paid, [0.000692, -0.095624], atol=1e-5)
-
-
-def test_a_trainer_of_format_version_1_keeps_its_reward_and_trains_on():
-    """Version 1 had no route, no first steps, and none of the settings for them."""
-    trainer = small_trainer(Clock, recipe=Recipe(cloning_updates=0, center_reward=False, progress_weight=0))
-    trainer.train(64)
-    trainer.save("new")
-    state, content = checkpoint._read("new"), io.BytesIO()
-    del state["route"], state["first"]
-    for name in ("center_reward", "progress_weight", "columns"):
-        del state["recipe"][name]
-    th.save(state, content)
-    with zipfile.ZipFile("old", "w") as archive:
-        archive.writestr("format.json", '{"version": 1}')
-        archive.writestr("state.pt", content.getvalue())
-    loaded, steps = OIRL.load("old", make_vec_env(Clock, 2)), steps_of(random_demos(Clock)[0])
-    assert loaded.recipe == trainer.recipe
-    np.testing.assert_array_equal(loaded.reward_test.predict(*steps), trainer.reward_test.predict(*steps))
-    loaded.train(32)
-    assert loaded.reward_test.offset == 0

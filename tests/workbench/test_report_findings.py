@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from imitation_oirl.inference import OptionLabels
 from imitation_oirl.report import Study, list_findings
 from imitation_oirl.report.influence import Input
+from imitation_oirl.skills import OptionLabels
 
 STEPS = np.arange(20)
 RETURN, ACCURACY = "rollout/ep_rew_mean", "mean/disc/disc_acc"

@@ -16,12 +16,12 @@ from toy_tasks import Clock
 from imitation_oirl import report
 from imitation_oirl.demos import known_options, with_known_options
 from imitation_oirl.envs.planner import planner_demos
-from imitation_oirl.inference import OptionLabels
 from imitation_oirl.report import sampling
 from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.nets import RewardHeads, RewardSpec
 from imitation_oirl.rewards.progress import ProgressMap
 from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.skills import OptionLabels
 
 LINE = spaces.Box(-9, 9, (3,), np.float32)
 SHARED, RESIDUAL, ENDING = 0, 1, 5

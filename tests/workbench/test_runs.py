@@ -14,10 +14,10 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from imitation_oirl import OIRL, Recipe, runs
-from imitation_oirl.algorithms.learners import generator_settings, policy_name
-from imitation_oirl.algorithms.retraining import new_learner
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
+from imitation_oirl.rl.learner import new_learner
+from imitation_oirl.rl.presets import generator_settings, policy_name
 from imitation_oirl.runs import writing
 from sb3_options import OptionPPO
 

@@ -13,8 +13,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 
 from imitation_oirl.demos import has_final_obs, known_options, load_demos
-from imitation_oirl.inference import chain
-from imitation_oirl.inference.likelihood import option_evidence
+from imitation_oirl.skills import chain
+from imitation_oirl.skills.likelihood import option_evidence
 from sb3_options import OptionPolicy, batches
 from sb3_options.option_math import NO_OPTION
 

@@ -13,39 +13,15 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 
-from imitation_oirl.algorithms.batched_pay import BatchPaidPPO, add_rewards
-from imitation_oirl.algorithms.pools import Pool, Rows
-from imitation_oirl.algorithms.recording import RecordingEnv
-from imitation_oirl.inference.likelihood import STOCHASTIC_POLICIES
 from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rl.batched_pay import add_rewards
+from imitation_oirl.rl.recording import RecordingEnv
+from imitation_oirl.skills.likelihood import STOCHASTIC_POLICIES
 from sb3_options import OptionPPO
-from sb3_options.layers import is_symbolic_grid
-
-EXPLORING_ENTROPY = 0.25
 
 RewardFn = Callable[[Steps, np.ndarray | None], np.ndarray]
-
-
-def policy_name(space: spaces.Space) -> str:
-    """The kind of policy that suits an observation space."""
-    if isinstance(space, spaces.Dict):
-        return "MultiInputPolicy"
-    return "CnnPolicy" if is_image_space(space) or is_symbolic_grid(space) else "MlpPolicy"
-
-
-def generator_settings(venv: VecEnv) -> dict[str, Any]:
-    """The arguments, for OptionPPO or PPO, of the generator that OIRL builds when it is given none."""
-    n_steps = 256 * max(1, 8 // venv.num_envs) if venv.num_envs % 2 else 128 * max(1, 16 // venv.num_envs)
-    return {
-        "policy": policy_name(venv.observation_space),
-        "env": venv,
-        "n_steps": n_steps,
-        "batch_size": 256,
-        "n_epochs": 5,
-    }
 
 
 def check_generator(algo: Any, venv: VecEnv) -> None:
@@ -86,7 +62,7 @@ def rollout_size(algo: BaseAlgorithm) -> int:
 
 def run_rollout(
     algo: Any, env: RecordingEnv, callback: BaseCallback, reward_fn: RewardFn | None, progress_remaining: float
-) -> tuple[Rows | None, bool]:
+) -> tuple[tuple[Steps, np.ndarray] | None, bool]:
     """Collects one rollout and trains on it.
 
     Args:
@@ -97,7 +73,7 @@ def run_rollout(
         progress_remaining: The argument of the learner's schedules.
 
     Returns:
-        The steps that happened, and False if the callback has stopped training.
+        The steps that happened with their options, and False if the callback has stopped training.
     """
     on_policy = isinstance(algo, OnPolicyAlgorithm)
     env.start(defer_rewards=on_policy and reward_fn is not None)
@@ -122,7 +98,7 @@ def run_rollout(
         raise RuntimeError(
             "A callback has stepped the generator's own environment. Give it trainer.venv or another one."
         )
-    options = algo.rollout_buffer.options.ravel() if isinstance(algo, OptionPPO) else None
+    options = algo.rollout_buffer.options.ravel() if isinstance(algo, OptionPPO) else np.zeros(len(valid), np.int64)
     algo._current_progress_remaining = progress_remaining
     if on_policy:
         if reward_fn is not None:
@@ -132,7 +108,7 @@ def run_rollout(
         gradient_steps = algo.gradient_steps if algo.gradient_steps >= 0 else rollout.episode_timesteps
         if gradient_steps > 0:
             algo.train(gradient_steps=gradient_steps, batch_size=algo.batch_size)
-    return Pool(steps, options).rows(np.flatnonzero(valid)), True
+    return (steps.take(valid), options[valid]), True
 
 
 def _restart_episodes(algo: Any) -> None:
@@ -142,39 +118,8 @@ def _restart_episodes(algo: Any) -> None:
         algo._last_original_obs = algo.get_vec_normalize_env().get_original_obs()
 
 
-def cold_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
-    """OptionPPO's arguments for a flat learner that learns small tasks quickly.
-
-    Discrete actions get a large entropy bonus: a learner that has found out what is deadly would
-    otherwise stand still before it has found the goal.
-    """
-    continuous = isinstance(venv.action_space, spaces.Box)
-    settings: dict[str, Any] = {
-        "n_options": 1,
-        "n_steps": max(32, (4096 if continuous else 1024) // venv.num_envs),
-        "n_epochs": 8 if continuous else 4,
-        "learning_rate": 1e-3,
-        "ent_coef": 0.0 if continuous else EXPLORING_ENTROPY,
-        "policy_kwargs": {"log_std_init": -0.5},
-        **changes,
-    }
-    size = settings["n_steps"] * venv.num_envs
-    settings.setdefault("batch_size", min(n for n in range(min(size, 256), size + 1) if size % n == 0))
-    return settings
-
-
-def cold_learner(venv: VecEnv, normalize_rewards: bool, **changes: Any) -> OptionPPO:
-    """An untrained learner with ``cold_settings``, on standardised vectors."""
-    policy = policy_name(venv.observation_space)
-    vectors = policy == "MlpPolicy" and isinstance(venv.observation_space, spaces.Box)
-    if vectors or normalize_rewards:
-        venv = VecNormalize(venv, norm_obs=vectors, norm_reward=normalize_rewards)
-    return BatchPaidPPO(policy, venv, **cold_settings(venv, **changes))
-
-
-def make_scout(generator: OptionPPO, env: RecordingEnv, changes: dict[str, Any]) -> OptionPPO:
-    """A ``cold_learner`` with the generator's discount, whose rollouts fit into the generator's."""
-    longest = max(32, (2048 if isinstance(env.action_space, spaces.Box) else 1024) // env.num_envs)
-    n_steps = max(n for n in range(1, longest + 1) if generator.n_steps % n == 0)
-    shared = {"n_steps": n_steps if n_steps >= 16 else generator.n_steps, "gamma": generator.gamma}
-    return cold_learner(env, normalize_rewards=False, device=generator.device, **shared | changes)
+def adopt_bounds(algo: BaseAlgorithm, venv: VecEnv) -> None:
+    """Lets a loaded model take an environment whose vectors differ only in bounds, as between Gymnasium versions."""
+    ours, theirs = algo.observation_space, venv.observation_space
+    if isinstance(ours, spaces.Box) and isinstance(theirs, spaces.Box) and ours.shape == theirs.shape:
+        algo.observation_space = theirs

@@ -1,0 +1,29 @@
+"""Names that released docs or stored pickles know by an earlier path, and where they are now."""
+
+import pkgutil
+import sys
+import types
+from typing import Any
+
+MOVED = {
+    "imitation_oirl.algorithms.retraining": {
+        "new_learner": "imitation_oirl.rl.learner:new_learner",
+        "cautious_settings": "imitation_oirl.rl.presets:cautious_settings",
+        "_decaying_rate": "imitation_oirl.rl.presets:_decaying_rate",
+        "_late_decaying_rate": "imitation_oirl.rl.presets:_late_decaying_rate",
+        "_cautious_rate": "imitation_oirl.rl.presets:_cautious_rate",
+        "_fading_entropy": "imitation_oirl.rl.presets:_fading_entropy",
+    },
+}
+
+
+class _MovedModule(types.ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name not in MOVED[self.__name__]:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        return pkgutil.resolve_name(MOVED[self.__name__][name])
+
+
+def register() -> None:
+    """Makes the earlier paths importable."""
+    sys.modules.update({name: _MovedModule(name) for name in MOVED})

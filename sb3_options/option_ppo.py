@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import explained_variance
@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_options import batches
 from sb3_options.acting import actor_for
 from sb3_options.buffers import OptionRolloutBuffer
+from sb3_options.callbacks import watches_steps
 from sb3_options.diagnostics import option_metrics
 from sb3_options.losses import METRICS, OPTION_UPDATES, Coefficients, LossForm
 from sb3_options.option_math import NO_OPTION, pick
@@ -26,11 +27,6 @@ SelfOptionPPO = TypeVar("SelfOptionPPO", bound="OptionPPO")
 
 FORMAT_VERSION = 1
 UPDATES_TO_REPAY_COMPILING = 20_000
-
-
-def watches_steps(callback: BaseCallback) -> bool:
-    """False for what ``learn`` makes of no callback."""
-    return not (type(callback) is ConvertCallback and callback.callback is None)
 
 
 class OptionPPO(PPO):

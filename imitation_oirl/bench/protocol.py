@@ -27,6 +27,7 @@ from imitation_oirl.envs.mazes import Maze
 from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.skills import infer_options
+from sb3_options import RolloutCallback
 
 N_ENVS, N_DEMOS, N_EPISODES = 16, 50, 32
 TRUE_REWARD = "true-reward"
@@ -77,6 +78,10 @@ class Protocol:
     def _mean(self, returns: Sequence[float]) -> float:
         return round(float(np.mean(np.array(returns) > 0 if self.by_success else returns)), 3)
 
+    def _recent_score(self, model: Any) -> float:
+        outcomes = model.ep_success_buffer if self.maze else [x["r"] for x in model.ep_info_buffer]
+        return self._mean(list(outcomes)[-N_ENVS:])
+
     def measure(self, episodes: Sequence[TrajectoryWithRew]) -> float:
         """The success rate or the mean return of some episodes."""
         if self.maze:
@@ -92,18 +97,10 @@ class Protocol:
         target, steps = self.targets[name], self.policy_steps
         venv, n_steps = target(seed), steps if isinstance(steps, int) else steps[name]
         model = new_learner(venv, reward, seed, start_from=start_from, **(self.learner(venv) if self.learner else {}))
-        curve: list[float] = []
-
-        def note_and_train() -> None:  # A callback would do, but at the cost of a call on every step.
-            if model.num_timesteps >= (len(curve) + 1) * n_steps / 10 and model.ep_info_buffer:
-                outcomes = model.ep_success_buffer if self.maze else [x["r"] for x in model.ep_info_buffer]
-                curve.append(self._mean(list(outcomes or ())[-N_ENVS:]))
-            type(model).train(model)
-
-        vars(model)["train"] = note_and_train
-        episodes = run_episodes(model.learn(n_steps), target(_EVALUATION_SEED + seed), N_EPISODES)
+        curve = _Curve(n_steps, self._recent_score)
+        episodes = run_episodes(model.learn(n_steps, curve), target(_EVALUATION_SEED + seed), N_EPISODES)
         value = self.measure(episodes)
-        row: Row = {"score": value, "value": value, "curve": " ".join(f"{point:.3g}" for point in curve)}
+        row: Row = {"score": value, "value": value, "curve": " ".join(f"{point:.3g}" for point in curve.points)}
         if self.maze:
             ends = np.array([np.asarray(episode.obs)[[0, -1], :2] for episode in episodes]).reshape(-1, 2)
             start, end = self.maze.remaining(ends, ends[:, :0]).reshape(-1, 2).T
@@ -155,6 +152,19 @@ class Protocol:
                 run = partial(self.run, method, seed, name.endswith(POLICY_TRANSFER))
                 jobs.append(Job(tasks, name, seed, run, ("sb3_contrib",) * (name == "optiongan")))
         return jobs
+
+
+class _Curve(RolloutCallback):
+    """Notes a model's score at each tenth of its training."""
+
+    def __init__(self, n_steps: int, score: Callable[[Any], float]) -> None:
+        super().__init__()
+        self.n_steps, self.score = n_steps, score
+        self.points: list[float] = []
+
+    def _on_rollout_end(self) -> None:
+        if self.num_timesteps >= (len(self.points) + 1) * self.n_steps / 10 and self.model.ep_info_buffer:
+            self.points.append(self.score(self.model))
 
 
 @dataclasses.dataclass

@@ -11,8 +11,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from imitation_oirl.rewards.wrapper import LearnedRewardEnv, Steps
 from sb3_options import OptionPPO
+from sb3_options.callbacks import watches_steps
 from sb3_options.layers import is_symbolic_grid
-from sb3_options.option_ppo import watches_steps
 
 
 def add_rewards(algo: Any, rewards: np.ndarray) -> None:

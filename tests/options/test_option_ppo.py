@@ -13,7 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
 from toy_tasks import ACTION_SPACES, OBSERVATION_SPACES, Noise, small_generator
 
-from sb3_options import OptionPPO, export_onnx
+from sb3_options import OptionPPO, RolloutCallback, export_onnx
 from sb3_options.losses import Coefficients, ppoc_loss
 from sb3_options.option_math import NO_OPTION
 
@@ -234,6 +234,33 @@ def test_callbacks_see_ppos_locals_and_change_nothing():
     np.testing.assert_allclose(seen, np.stack([buffer.values, buffer.log_probs, buffer.options], 1), atol=1e-5)
     alone = small_generator(noise_venv()).learn(32)
     np.testing.assert_array_equal(watched.policy.parameters_to_vector(), alone.policy.parameters_to_vector())
+
+
+class Marks(RolloutCallback):
+    def _on_training_start(self):
+        self.marks = []
+
+    def _on_rollout_start(self):
+        self.marks.append(("start", self.num_timesteps))
+
+    def _on_rollout_end(self):
+        self.marks.append(("end", self.num_timesteps))
+
+
+@pytest.mark.parametrize("kind", [PPO, OptionPPO])
+def test_a_rollout_callback_is_called_at_both_ends_and_keeps_the_fast_path(kind):
+    callback = Marks()
+    small_generator(noise_venv(), kind).learn(64, [callback, RolloutCallback()])
+    assert callback.marks == [("start", 0), ("end", 32), ("start", 32), ("end", 64)]
+    assert callback.n_calls == (0 if kind is OptionPPO else 32)
+
+
+def test_a_rollout_callback_that_defines_a_step_gets_it():
+    class Stop(RolloutCallback):
+        def _on_step(self):
+            return self.num_timesteps < 6
+
+    assert small_generator(noise_venv()).learn(64, [Marks(), Stop()]).num_timesteps == 6
 
 
 def test_logs_option_figures():

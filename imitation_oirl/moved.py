@@ -6,6 +6,7 @@ import types
 from typing import Any
 
 MOVED = {
+    "imitation_oirl.envs.planner": {"planner_demos": "imitation_oirl.envs.experts:expert_demos"},
     "imitation_oirl.algorithms.retraining": {
         "new_learner": "imitation_oirl.rl.learner:new_learner",
         "cautious_settings": "imitation_oirl.rl.presets:cautious_settings",
@@ -26,4 +27,6 @@ class _MovedModule(types.ModuleType):
 
 def register() -> None:
     """Makes the earlier paths importable."""
-    sys.modules.update({name: _MovedModule(name) for name in MOVED})
+    for path in MOVED:
+        parent, _, name = path.rpartition(".")
+        sys.modules[path] = vars(sys.modules[parent])[name] = _MovedModule(path)

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from imitation_oirl.algorithms import OIRL
 from imitation_oirl.atomic import check_writable
 from imitation_oirl.envs import make_venv
-from imitation_oirl.envs.planner import planner_demos
+from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.rl.presets import generator_settings
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     from imitation_oirl.report.grids import transfer_figure
 
     check_writable(args.out)
-    demos = planner_demos(SOURCE, seed=args.seed)
+    demos = expert_demos(SOURCE, seed=args.seed)
     venv = make_venv(SOURCE, _N_ENVS, args.seed)
     print(f"1/2 Learning options and a reward from {len(demos)} demonstrations on {SOURCE}", flush=True)
     trainer = OIRL(venv, demos, gen_algo=OptionPPO(**generator_settings(venv), seed=args.seed))

@@ -19,9 +19,23 @@ ANTS = {name: {"body": body} for name, body in _BODIES.items()} | {
     name + maze: {"body": body, "maze": maze} for maze in MAZES for name, body in (_BODIES | {"Point": "point"}).items()
 }
 """The arguments of each task that runs on ``AntVecEnv``."""
+OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
+    "PickPlace": ("pick_place", 60, {}),
+    "PointGoal": ("point_goal", 200, {}),
+    "Reacher": ("reacher", 50, {}),
+    "Lander": ("lander", 1000, {"continuous": False}),
+    "LanderContinuous": ("lander", 1000, {"continuous": True}),
+    "DoorKey": ("mini_grid", 360, {"name": "DoorKey-6x6"}),
+    "Unlock": ("mini_grid", 288, {"name": "Unlock"}),
+    "FetchReach": ("fetch", 50, {"name": "Reach"}),
+    "MetaWorldReach": ("meta_world", 100, {"name": "reach"}),
+    "MetaWorldButton": ("meta_world", 150, {"name": "button-press"}),
+    **{name: ("walker", 1000, {"name": name}) for name in ("Hopper", "Walker2d", "Swimmer")},
+}
+"""For each task that also comes as ``<name>-Changed``: its function in ``outside``, time limit and arguments."""
 
 
-def _register(name: str, entry_point: str, max_episode_steps: int, **kwargs: Any) -> None:
+def _register(name: str, entry_point: str, max_episode_steps: int, /, **kwargs: Any) -> None:
     gym.register(f"oirl/{name}-v0", f"{__name__}.{entry_point}", max_episode_steps=max_episode_steps, kwargs=kwargs)
 
 
@@ -29,6 +43,9 @@ for _layout in ("LavaCrossing-M", "LavaCrossing-R", "FlowerMaze-R", "FlowerMaze-
     _register(_layout, "grids:GridEnv", GRID_STEPS, layout=_layout, max_steps=GRID_STEPS)
 for _name, _arguments in ANTS.items():
     _register(_name, "ants:AntEnv", ANT_STEPS, **_arguments)
+for _name, (_function, _limit, _arguments) in OUTSIDE.items():
+    _register(_name, f"outside:{_function}", _limit, **_arguments)
+    _register(f"{_name}-Changed", f"outside:{_function}", _limit, changed=True, **_arguments)
 
 
 def make_venv(env_id: str, n_envs: int, seed: int | None = None) -> VecEnv:

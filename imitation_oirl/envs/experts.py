@@ -4,14 +4,15 @@ import dataclasses
 from importlib import resources
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from imitation.data.types import TrajectoryWithRew
 from stable_baselines3.common.vec_env import VecEnv
 
-from imitation_oirl.envs import make_venv
+from imitation_oirl.envs import OUTSIDE, make_venv
 from imitation_oirl.envs.mazes import MAZES, Maze
-from imitation_oirl.envs.planner import planner_demos
+from imitation_oirl.envs.scripts import SCRIPTS, scripted_demos
 from imitation_oirl.rl.episodes import run_episodes
 from sb3_options import OptionPolicy
 
@@ -36,7 +37,8 @@ class _Downhill:
 
 def weights_name(env_id: str) -> str:
     """The file that holds a task's expert."""
-    return env_id.replace("/", "-") + ".npz"
+    name = env_id.removeprefix("oirl/").removesuffix("-v0")
+    return f"{name}-v4.npz" if name in OUTSIDE else env_id.replace("/", "-") + ".npz"
 
 
 def load_expert(env_id: str, venv: VecEnv) -> OptionPolicy:
@@ -44,9 +46,7 @@ def load_expert(env_id: str, venv: VecEnv) -> OptionPolicy:
     file = WEIGHTS / weights_name(env_id)
     if not file.is_file():
         shipped = sorted(entry.name.removesuffix(".npz").replace("oirl-", "oirl/") for entry in WEIGHTS.iterdir())
-        raise ValueError(
-            f"No expert ships for {env_id}. There are experts for the grids, the point mass and {shipped}."
-        )
+        raise ValueError(f"No expert ships for {env_id}. There are experts for the point mass, {[*SCRIPTS, *shipped]}.")
     with th.random.fork_rng(devices=[]):
         policy = OptionPolicy(venv.observation_space, venv.action_space, lambda _: 0.0, n_options=1)
     with file.open("rb") as stream:
@@ -56,8 +56,8 @@ def load_expert(env_id: str, venv: VecEnv) -> OptionPolicy:
 
 def expert_demos(env_id: str, n_episodes: int = 50, seed: int = 0) -> list[TrajectoryWithRew]:
     """Episodes of a task's expert, which takes its likeliest actions."""
-    if env_id.startswith(("oirl/LavaCrossing", "oirl/FlowerMaze")):
-        return planner_demos(env_id, n_episodes, seed)
+    if env_id in SCRIPTS:
+        return scripted_demos(gym.make(env_id), SCRIPTS[env_id], n_episodes, seed)[0]
     venv = make_venv(env_id, min(n_episodes, 10), seed)
     if maze := {f"oirl/Point{name}-v0": maze for name, maze in MAZES.items()}.get(env_id):
         return run_episodes(_Downhill(maze, np.random.default_rng(seed)), venv, n_episodes)

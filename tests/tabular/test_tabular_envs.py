@@ -6,7 +6,7 @@ import pytest
 from imitation.data.types import Trajectory
 
 from imitation_oirl.envs import GridObservation
-from imitation_oirl.envs.planner import planner_demos
+from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.rewards import with_reward
 from imitation_oirl.tabular import GradientIRL, TabularReward, mdp_from_env, optimal_policy
 from imitation_oirl.tabular.planning import Planner
@@ -65,7 +65,7 @@ def test_default_features_separate_actions_with_the_same_outcomes():
 
 def test_a_reward_learned_at_one_gap_crosses_the_lava_at_another():
     source, target = (gym.make(f"oirl/LavaCrossing-{gap}-v0") for gap in "MR")
-    learner = GradientIRL(mdp_from_env(source), planner_demos("oirl/LavaCrossing-M-v0", 5)).train()
+    learner = GradientIRL(mdp_from_env(source), expert_demos("oirl/LavaCrossing-M-v0", 5)).train()
     mdp = mdp_from_env(target)
     policy = optimal_policy(mdp, learner.rewards_in(mdp))
     assert min(play(target, mdp, policy, seed)[1] for seed in range(10)) > 0.8
@@ -75,7 +75,7 @@ def test_a_reward_learned_at_one_gap_crosses_the_lava_at_another():
 def test_with_reward_pays_the_mdps_value(offset):
     env = gym.make("oirl/LavaCrossing-M-v0")
     mdp = mdp_from_env(env)
-    learner = GradientIRL(mdp, planner_demos("oirl/LavaCrossing-M-v0", 5)).train()
+    learner = GradientIRL(mdp, expert_demos("oirl/LavaCrossing-M-v0", 5)).train()
     rewards = learner.rewards + (offset or 0)
     q = Planner(mdp).solve(rewards).q
     if offset is None:

@@ -15,7 +15,7 @@ from toy_tasks import Clock
 
 from imitation_oirl import report
 from imitation_oirl.demos import known_options, with_known_options
-from imitation_oirl.envs.planner import planner_demos
+from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.report import sampling
 from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.nets import RewardHeads, RewardSpec
@@ -174,7 +174,7 @@ def test_a_grids_heat_map_is_what_the_environments_own_states_earn():
     endings_pay_3 = linear_reward(env.observation_space, setting())
     endings_pay_3.heads.tower.mlp[-1].bias[..., ENDING] = 3
     assert report.reward_maps(task, endings_pay_3)[0, 4, 1:8].tolist() == [3] * 6 + [0]
-    np.testing.assert_array_equal(report.reward_maps(planner_demos(task, 1)[0].obs[5], reward), maps)
+    np.testing.assert_array_equal(report.reward_maps(expert_demos(task, 1)[0].obs[5], reward), maps)
 
 
 @pytest.mark.parametrize(("n_episodes", "length"), [(3, 10), (5000, 1), (400, 100), (2, 20_000)])

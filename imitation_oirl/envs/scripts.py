@@ -1,0 +1,80 @@
+"""Scripted experts. Each takes the bare environment and its observation, and returns an action and its phase."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from imitation.data.types import TrajectoryWithRew, maybe_wrap_in_dictobs
+
+from imitation_oirl.envs.grid_planner import plan_step
+from sb3_options import batches
+
+Script = Callable[[Any, Any, np.random.Generator], tuple[Any, int]]
+
+
+def _limited(command: np.ndarray, limit: float) -> np.ndarray:
+    return command / max(1.0, np.abs(command).max() / limit)
+
+
+def _pick_place(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    phase = 2 if env.holding else int(np.linalg.norm(env.block - env.hand) < 0.025)
+    move = _limited(10 * ((env.goal if env.holding else env.block) - env.hand), 0.7)
+    return np.append(move, -1 if phase else 1) + rng.normal(0, 0.1, 4), phase
+
+
+def _point_goal(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    return _limited(5 * (env.goal - env.position), 0.8) + rng.normal(0, 0.2, 2), 0
+
+
+def _lander(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    from gymnasium.envs.box2d.lunar_lander import heuristic
+
+    return heuristic(env, obs), 0
+
+
+def _fetch_reach(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    return np.append(_limited(10 * (obs["desired_goal"] - obs["achieved_goal"]), 0.7), 0) + rng.normal(0, 0.1, 4), 0
+
+
+def _meta_world(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    from metaworld.policies import ENV_POLICY_MAP
+
+    kind: Any = ENV_POLICY_MAP[env.name]
+    return kind().get_action(obs.astype(float)).clip(-1, 1) + rng.normal(0, 0.05, 4), 0
+
+
+SCRIPTS: dict[str, Script] = {
+    "oirl/PickPlace-v0": _pick_place,
+    "oirl/PointGoal-v0": _point_goal,
+    "oirl/FetchReach-v0": _fetch_reach,
+    **{f"oirl/{name}-v0": _lander for name in ("Lander", "LanderContinuous")},
+    **{f"oirl/{name}-v0": _meta_world for name in ("MetaWorldReach", "MetaWorldButton")},
+    **{
+        f"oirl/{name}-v0": plan_step
+        for name in ("DoorKey", "Unlock", "LavaCrossing-M", "LavaCrossing-R", "FlowerMaze-R", "FlowerMaze-T")
+    },
+}
+
+
+def scripted_demos(
+    env: gym.Env, script: Script, n_episodes: int, seed: int
+) -> tuple[list[TrajectoryWithRew], list[np.ndarray]]:
+    """A script's episodes, and each one's phases (T,)."""
+    rng, episodes, phases = np.random.default_rng(seed), [], []
+    env.reset(seed=seed)
+    for _ in range(n_episodes):
+        observations, steps = [env.reset()[0]], []
+        terminated = truncated = False
+        while not (terminated or truncated):
+            action, phase = script(env.unwrapped, observations[-1], rng)
+            if isinstance(env.action_space, gym.spaces.Box):
+                action = np.clip(action, env.action_space.low, env.action_space.high).astype(np.float32)
+            obs, reward, terminated, truncated, _ = env.step(action)
+            observations.append(obs)
+            steps.append((action, float(reward), phase))
+        actions, rewards, own = map(np.array, zip(*steps, strict=True))
+        shown = maybe_wrap_in_dictobs(batches.stack(observations))
+        episodes.append(TrajectoryWithRew(shown, actions, None, bool(terminated), rewards))
+        phases.append(own)
+    return episodes, phases

@@ -7,6 +7,7 @@ import numpy as np
 
 from imitation_oirl.demos.endings import read_endings
 from imitation_oirl.demos.ordering import check_step_numbers, sort_rows
+from imitation_oirl.demos.origins import Origin
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import Episode, is_obs
 from imitation_oirl.demos.steps import Steps
@@ -30,6 +31,7 @@ def split(steps: Steps, reading: Reading, *, name: object = None) -> list[Episod
     sort_rows(steps)
     last = _marked_ends(steps, reading.lengths)
     delimited = name is not None or reading.lengths is not None or "episode" in steps.arrays or bool(last[:-1].any())
+    delimited |= not steps.arrays["acts"].size
     last = _drop_final_rows(steps, last)
     arrays, n_steps = steps.arrays, len(last)
     flags = {field: _flag(steps, field) for field in _END_FLAGS if field in arrays}
@@ -71,15 +73,16 @@ def split(steps: Steps, reading: Reading, *, name: object = None) -> list[Episod
 
     endings = read_endings(steps, flags, ends, jumps & ~last, reading.time_limit, delimited=delimited)
     per_step = {field: arrays[field] for field in ("acts", "rews", "options") if field in arrays}
-    if "options" in per_step:
-        per_step["options"] = np.where(np.isnan(arrays["options"]), -1, arrays["options"].astype(float))
+    columns = {key: steps.columns[key] for key in obs if len(steps.columns[key]) > 1}
     names = arrays["episode"][ends].tolist() if "episode" in arrays else range(len(ends))
     episodes = []
     for index, (start, stop) in enumerate(zip((ends + 1 - lengths).tolist(), (ends + 1).tolist(), strict=True)):
         parts = {key: array[start + index : stop + index + 1] for key, array in obs.items()}
         parts |= {field: array[start:stop] for field, array in per_step.items()}
         label = names[index] if name is None or len(ends) > 1 else name
-        episodes.append(Episode(steps.source, label, parts, endings[index], has_final_obs, steps.columns))
+        frames = arrays["step"][start:stop].astype(np.int64) if "step" in arrays else None
+        origin = Origin(columns, episode=names[index] if "episode" in arrays else None, frames=frames)
+        episodes.append(Episode(steps.source, label, parts, endings[index], has_final_obs, steps.columns, None, origin))
     return episodes
 
 
@@ -136,6 +139,7 @@ def _drop_final_rows(steps: Steps, last: np.ndarray) -> np.ndarray:
     arrays = steps.arrays
     if (
         not steps.table
+        or not arrays["acts"].size
         or not np.isnan(arrays["acts"][last]).all()
         or np.diff(np.flatnonzero(last), prepend=-1).min() < 2
     ):

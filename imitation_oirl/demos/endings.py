@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import Ending, Episode
 from imitation_oirl.demos.steps import Steps
 
@@ -51,14 +52,15 @@ def read_endings(
     return [kind if stop else Ending.OPEN for stop in stopped[ends]]
 
 
-def settle_endings(episodes: list[Episode], time_limit: float | None, *, stated: bool) -> None:
+def settle_endings(episodes: list[Episode], reading: Reading, *, stated: bool) -> None:
     """Decides the endings that the source left in doubt, by each episode's length.
 
     Args:
         episodes: Changed in place.
-        time_limit: The step at which episodes are cut off, if known.
+        reading: Holds the time limit, and takes the notes.
         stated: Whether the user gave that limit for these recordings, which settles every doubt.
     """
+    time_limit = reading.time_limit
     lengths = [len(episode) for episode in episodes]
     longest = max(lengths)
     # An episode that stops exactly at the limit shows that the recordings run to the environment's own ends.
@@ -77,7 +79,10 @@ def settle_endings(episodes: list[Episode], time_limit: float | None, *, stated:
         else:
             at_longest += length == longest
     advice = "Pass time_limit= with the limit that they were recorded under (math.inf for none)"
+    if not reading.require_actions:
+        return
     if unmarked:
+        reading.notes.append(f"Nothing says how {unmarked} episodes ended, so none of them counts as terminated.")
         warnings.warn(
             f"{episodes[0].source}: nothing says how {unmarked} episodes ended, so none counts as terminated. "
             f"{advice} to count the shorter ones, or add a 'terminated' flag.",

@@ -1,5 +1,6 @@
 """The one entry point for demonstrations of every kind."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from imitation_oirl.demos.checks import conform
 from imitation_oirl.demos.endings import settle_endings
 from imitation_oirl.demos.environment import find_time_limit, raw_spaces
+from imitation_oirl.demos.labels import number_labels
 from imitation_oirl.demos.names import check_names
 from imitation_oirl.demos.objects import read_source
 from imitation_oirl.demos.reading import Names, Reading
@@ -24,6 +26,7 @@ def load_demos(
     names: Names | None = None,
     lengths: int | Sequence[int] | None = None,
     time_limit: float | None = None,
+    require_actions: bool = True,
     max_bytes: int = MAX_BYTES,
 ) -> list[Trajectory]:
     """Reads demonstrations and checks them against an environment. Nothing is ever unpickled.
@@ -40,6 +43,7 @@ def load_demos(
         lengths: Each episode's number of rows, or one number for all, for rows that have no episode marks.
         time_limit: The limit that the episodes were recorded under (``math.inf`` for none), if it is not the
             environment's. Where the source does not tell time-outs apart, shorter episodes count as terminated.
+        require_actions: If False, a log without actions is read too, and gets actions of shape (T, 0).
         max_bytes: Files that unpack to more than this are refused.
 
     Returns:
@@ -57,9 +61,18 @@ def load_demos(
     if env is not None and not stated:
         time_limit = find_time_limit(env)
     obs_keys = tuple(key.removeprefix("obs/") for key in spaces or () if key.startswith("obs/"))
-    episodes = read_source(source, Reading(names or {}, lengths, time_limit, max_bytes, obs_keys))
+    reading = Reading(names or {}, lengths, time_limit, max_bytes, obs_keys, require_actions)
+    episodes = read_source(source, reading)
     if not episodes:
         raise ValueError("Expected at least one episode of demonstrations; found no episodes.")
+    if not episodes[0].arrays["acts"].size:
+        if require_actions:
+            raise ValueError(f"{episodes[0]}: expected actions; found none.")
+        spaces = spaces and {key: space for key, space in spaces.items() if key != "acts"}
+    number_labels(episodes)
     conform(episodes, spaces)
-    settle_endings(episodes, time_limit, stated=stated)
+    settle_endings(episodes, reading, stated=stated)
+    for episode in episodes if reading.notes else ():
+        notes = tuple(dict.fromkeys([*episode.origin.notes, *reading.notes]))
+        episode.origin = dataclasses.replace(episode.origin, notes=notes)
     return [episode.to_trajectory() for episode in episodes]

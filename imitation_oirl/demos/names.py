@@ -21,6 +21,7 @@ USUAL_NAMES = {
     "step": "step steps step_id step_index time_step time_steps frame_index | t",
     "options": "option options option_id",
 }
+_LOG_NAMES = {"options": "| skill skills skill_id | label labels | subtask subtask_index"}
 VECTOR_FIELDS = ("next_obs", "obs", "acts")
 
 Plan = dict[str, list[str]]
@@ -45,11 +46,11 @@ def plan_fields(keys: Sequence[str], reading: Reading, *, table: bool) -> Plan:
         ValueError: If several keys could be one field, or a name that the user gave is absent.
     """
     given = tuple((k, v if v is None or isinstance(v, str) else tuple(v)) for k, v in reading.names.items())
-    return _plan(tuple(keys), given, reading.obs_keys, table)
+    return _plan(tuple(keys), given, reading.obs_keys, table, not reading.require_actions)
 
 
 @functools.lru_cache(maxsize=32)  # Thousands of episodes usually share one set of keys.
-def _plan(keys: tuple[str, ...], given: tuple, obs_keys: tuple[str, ...], table: bool) -> Plan:
+def _plan(keys: tuple[str, ...], given: tuple, obs_keys: tuple[str, ...], table: bool, log: bool) -> Plan:
     names = dict(given)
     required = [field for field in USUAL_NAMES if names.get(field)]
     if names.get("obs") and "next_obs" not in names:
@@ -59,7 +60,7 @@ def _plan(keys: tuple[str, ...], given: tuple, obs_keys: tuple[str, ...], table:
     plan: Plan = {}
     for field in sorted(USUAL_NAMES, key=lambda field: field not in names):
         if field not in names:
-            tiers = [tier.split() for tier in USUAL_NAMES[field].split("|")]
+            tiers = [tier.split() for tier in (USUAL_NAMES[field] + _LOG_NAMES.get(field, "") * log).split("|")]
             found = next(filter(None, (_match(field, tier, free, obs_keys, table) for tier in tiers)), {})
         elif isinstance(names[field], str):
             found = _match(field, [_plain(names[field])], free, obs_keys, table)

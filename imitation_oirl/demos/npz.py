@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from imitation_oirl.demos import origins
 from imitation_oirl.demos.boundaries import split
 from imitation_oirl.demos.reading import Reading, parsing
 from imitation_oirl.demos.records import Ending, Episode
@@ -37,6 +38,7 @@ def read_npz(path: Path, reading: Reading, name: object) -> list[Episode]:
         # One flag per episode. The last two are save_demos' additions, and early files lack the first.
         defaults = {"terminal": True, "terminal_is_certain": False, "has_final_obs": True}
         flags = {key: read(key) for key in defaults if key in members}
+        stored = {key: read(key) for key in members if key.startswith("origin")}
         starts = read("indices").ravel()
     if starts.size and starts.dtype.kind not in "iu":
         raise ValueError(f"{path}: expected integers in 'indices'; found {starts.dtype}.")
@@ -48,4 +50,7 @@ def read_npz(path: Path, reading: Reading, name: object) -> list[Episode]:
     for episode, terminal, certain, final in zip(episodes, *(flags[key] for key in defaults), strict=True):
         episode.ending = (Ending.TERMINAL if certain else Ending.DONE) if terminal else Ending.OPEN
         episode.has_final_obs &= bool(final)
+    with parsing(path, "saved demonstrations"):
+        for episode, origin in zip(episodes, origins.from_arrays(stored, lengths), strict=True):
+            episode.origin = origin
     return episodes

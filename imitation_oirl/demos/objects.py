@@ -62,6 +62,8 @@ def _read_one(item: Any, reading: Reading, index: int | None) -> list[Episode] |
         return read_path(Path(item).expanduser(), reading, index)
     if "pandas" in sys.modules and isinstance(item, sys.modules["pandas"].DataFrame):
         return split(frame_steps(item, "DataFrame", reading), reading, name=index)
+    if isinstance(item, np.ndarray) and item.ndim == 2 and not reading.require_actions:
+        item = {"obs": item}
     if dataclasses.is_dataclass(item):  # Such as Minari's EpisodeData.
         item = vars(item)
     if not isinstance(item, Mapping):

@@ -21,6 +21,8 @@ class Reading:
     time_limit: float | None
     max_bytes: int
     obs_keys: tuple[str, ...]
+    require_actions: bool = True
+    notes: list[str] = dataclasses.field(default_factory=list)
     n_bytes: int = 0
 
     def reserve(self, n_bytes: int, source: object) -> None:

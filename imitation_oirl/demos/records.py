@@ -9,16 +9,23 @@ import numpy as np
 from imitation.data.types import DictObs, Trajectory, TrajectoryWithRew
 from numpy.typing import ArrayLike
 
+from imitation_oirl.demos.origins import NO_ORIGIN, Origin
+
 TIME_OUT = "TimeLimit.truncated"
 """The info key with which SB3 tells a time-out from a termination."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Demonstration(Trajectory):
-    """A trajectory with known options, or with a stand-in for its final observation."""
+    """A trajectory with known options, a stand-in for its final observation, or a record of its source."""
 
     options: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
     has_final_obs: bool = dataclasses.field(default=True, kw_only=True)
+    origin: Origin = dataclasses.field(default=NO_ORIGIN, kw_only=True, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        """Compares the steps, wherever they came from."""
+        return isinstance(other, Trajectory) and Trajectory.__eq__(_without_origin(self), _without_origin(other))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,6 +41,25 @@ def known_options(trajectory: Trajectory) -> np.ndarray | None:
 def has_final_obs(trajectory: Trajectory) -> bool:
     """Returns False if ``trajectory.obs[-1]`` only repeats the observation before it, because none was recorded."""
     return trajectory.has_final_obs if isinstance(trajectory, Demonstration) else True
+
+
+def origin_of(trajectory: Trajectory) -> Origin:
+    """Returns what the trajectory remembers of its source."""
+    return trajectory.origin if isinstance(trajectory, Demonstration) else NO_ORIGIN
+
+
+def obs_parts(trajectory: Trajectory) -> dict[str, np.ndarray]:
+    """Returns the observations, keyed like ``Episode.arrays``."""
+    obs = trajectory.obs
+    return {f"obs/{key}": part for key, part in obs.items()} if isinstance(obs, DictObs) else {"obs": obs}
+
+
+def _without_origin(trajectory: Trajectory) -> Trajectory:
+    if not isinstance(trajectory, Demonstration):
+        return trajectory
+    episode = Episode.from_trajectory(trajectory, "trajectory", 0)
+    episode.origin = NO_ORIGIN
+    return episode.to_trajectory()
 
 
 def with_known_options(trajectory: Trajectory, options: ArrayLike) -> Trajectory:
@@ -71,6 +97,7 @@ class Episode:
         has_final_obs: False if the last observation is a stand-in.
         columns: The source's own names for each array's columns, for messages.
         infos: The info dicts of a trajectory that was passed as an object.
+        origin: What the trajectory will remember of its source.
     """
 
     source: str
@@ -80,6 +107,7 @@ class Episode:
     has_final_obs: bool = True
     columns: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     infos: np.ndarray | None = None
+    origin: Origin = NO_ORIGIN
 
     def __len__(self) -> int:
         return len(self.arrays["acts"])
@@ -90,9 +118,7 @@ class Episode:
     @classmethod
     def from_trajectory(cls, trajectory: Trajectory, source: str, name: object) -> "Episode":
         """Takes a trajectory apart without copying its arrays."""
-        obs = trajectory.obs
-        parts = {f"obs/{key}": part for key, part in obs.items()} if isinstance(obs, DictObs) else {"obs": obs}
-        parts |= {"acts": trajectory.acts, "rews": getattr(trajectory, "rews", None)}
+        parts = {**obs_parts(trajectory), "acts": trajectory.acts, "rews": getattr(trajectory, "rews", None)}
         parts["options"] = known_options(trajectory)
         arrays = {key: np.asarray(part) for key, part in parts.items() if part is not None}
         # A saved dataset's infos are another kind of sequence, which runs jsonpickle when it is indexed.
@@ -102,7 +128,7 @@ class Episode:
             ending = Ending.OPEN
         else:
             ending = Ending.DONE if timed_out is None else Ending.TERMINAL
-        return cls(source, name, arrays, ending, has_final_obs(trajectory), infos=infos)
+        return cls(source, name, arrays, ending, has_final_obs(trajectory), infos=infos, origin=origin_of(trajectory))
 
     def to_trajectory(self) -> Trajectory:
         """Builds the plainest kind of trajectory that holds the episode."""
@@ -121,10 +147,10 @@ class Episode:
         if "rews" in arrays:
             values["rews"] = arrays["rews"]
         options = arrays["options"] if "options" in arrays and arrays["options"].max() >= 0 else None
-        if options is None and self.has_final_obs:
+        if options is None and self.has_final_obs and not self.origin:
             return (TrajectoryWithRew if "rews" in arrays else Trajectory)(**values)
         kind = DemonstrationWithRew if "rews" in arrays else Demonstration
-        return kind(**values, options=options, has_final_obs=self.has_final_obs)
+        return kind(**values, options=options, has_final_obs=self.has_final_obs, origin=self.origin)
 
 
 def says_time_out(info: object) -> bool | None:

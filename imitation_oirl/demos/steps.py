@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ import torch as th
 from imitation.data.types import DictObs
 
 from imitation_oirl.demos.environment import TEXT_ADVICE
+from imitation_oirl.demos.extras import entry_names
+from imitation_oirl.demos.labels import read_labels
 from imitation_oirl.demos.names import VECTOR_FIELDS, plan_fields, shorten
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import is_obs
@@ -56,7 +59,7 @@ def gather(
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
     for field, meaning, found in (("obs", "observations", any(map(is_obs, plan))), ("acts", "actions", "acts" in plan)):
-        if not found:
+        if not found and (field == "obs" or reading.require_actions):
             raise ValueError(
                 f"{source}: expected {meaning} under a name such as {field!r} or {meaning!r}; found {shorten(keys)}. "
                 f"Say where they are with names={{{field!r}: ...}}."
@@ -69,6 +72,12 @@ def gather(
         flat = [part.reshape(len(part), -1) if part.ndim > 2 else part for part in parts]
         steps.arrays[field] = parts[0] if len(parts) == 1 else _side_by_side(flat)
         steps.columns[field] = list(labels)
+        if len(parts) > 1:
+            sizes = [math.prod(part.shape[1:]) for part in parts]
+            named = zip((label.removeprefix("obs/") for label in labels), sizes, strict=True)
+            steps.columns[field] = [name for label, size in named for name in entry_names(label, size)]
+    if "acts" not in plan:
+        steps.arrays["acts"] = np.zeros((*steps.arrays[next(filter(is_obs, plan))].shape[:1], 0), np.float32)
     return steps
 
 
@@ -109,6 +118,8 @@ def _convert(values: Any, field: str, key: str, source: str) -> tuple[np.ndarray
     """
     try:
         array = np.asarray(values)
+        if field == "options":
+            return read_labels(array), key
         if array.dtype.kind in "biuf" or field == "episode":
             return array, key
         cells = array.ravel().tolist()

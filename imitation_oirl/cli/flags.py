@@ -1,15 +1,16 @@
 """The flags that several commands share. Each flag of a setting adds to the one mapping ``args.settings``."""
 
 import argparse
-import re
 import typing
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import docstring_parser
+
 from imitation_oirl.algorithms import Recipe
-from imitation_oirl.runs import RunSettings, values
-from imitation_oirl.runs.settings import PRESETS, recipe_types
+from imitation_oirl.runs import RunSettings, values, yaml_text
+from imitation_oirl.runs.settings import Preset, recipe_types
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Flags: TypeAlias = argparse._ActionsContainer
@@ -30,13 +31,13 @@ def _explained(read: Callable[[str], Any]) -> Callable[[str], Any]:
 @_explained
 def yaml_value(text: str) -> Any:
     """A number, true or false, [a, list], {a: mapping}, or else text."""
-    return values.parse(text, repr(text))
+    return yaml_text.parse(text, repr(text))
 
 
 @_explained
 def whole_number(text: str) -> int:
     """Such as 300000, 300_000 or 3e5."""
-    return values.conformed("the value", int(text) if text.isdecimal() else yaml_value(text), int)
+    return values.conformed("the value", yaml_value(text), int)
 
 
 def split_assignment(text: str) -> tuple[str, str]:
@@ -124,10 +125,11 @@ def add_training(parser: argparse.ArgumentParser) -> Flags:
     add_demo_reading(parser)
     learning = add_learning(parser, "the generator: OptionPPO (default), or a flat one such as PPO or SAC", "4")
     group = parser.add_argument_group("recipe")
-    add_setting(group, "--preset", "preset", "NAME", "default, or thesis for the published method", choices=PRESETS)
-    described = dict(re.findall(r"^ +(\w+): (.*?\.)(?=\s|$)", Recipe.__doc__ or "", re.MULTILINE | re.DOTALL))
+    presets = typing.get_args(Preset)
+    add_setting(group, "--preset", "preset", "NAME", "default, or thesis for the published method", choices=presets)
+    described = {field.arg_name: field.description for field in docstring_parser.parse(Recipe.__doc__ or "").params}
     for name, kind in recipe_types().items():
-        text = " ".join(described.get(name, "").replace("``", "").replace("%", "%%").split())
+        text = " ".join((described.get(name) or "").replace("``", "").replace("%", "%%").split())
         default = values.plain(getattr(Recipe(), name))
         several = any(typing.get_origin(choice) is tuple for choice in (kind, *typing.get_args(kind)))
         shape = {"nargs": "+", "type": yaml_value} if several else {"type": yaml_value}
@@ -173,4 +175,4 @@ def add_command(subparsers: Subparsers, name: str, run: Any, help: str, descript
 
 def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     """What --config says, overridden by the flags."""
-    return values.merged(values.read_yaml(args.config) if args.config else {}, args.settings)
+    return values.merged(yaml_text.read(args.config) if args.config else {}, args.settings)

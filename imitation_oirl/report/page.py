@@ -13,7 +13,6 @@ from typing import Any
 
 import jinja2
 import numpy as np
-import yaml
 from matplotlib import style
 from matplotlib.figure import Figure
 from PIL import Image
@@ -26,7 +25,7 @@ from imitation_oirl.report.findings import list_findings, number
 from imitation_oirl.report.options import option_durations
 from imitation_oirl.report.study import POLICY, Study, study_run
 from imitation_oirl.report.style import INK, MUTED, option_color
-from imitation_oirl.runs import Run
+from imitation_oirl.runs import Run, yaml_text
 
 _INCHES = {"wide": 10.0, "half": 4.7, "third": 3.3, "map": 2.7, "phone": 3.9}
 _LONGEST_FILM = 500
@@ -171,7 +170,7 @@ def _page(study: Study, film: Film | None, excuse: str) -> str:
         reward_colors=[option_color(option) for option in range(study.reward.spec.n_options if study.reward else 0)],
         film=None if film is None else _player(film),
         excuse=excuse,
-        settings=yaml.safe_dump(run.settings.as_dict(), sort_keys=False, allow_unicode=True),
+        settings=yaml_text.dump(run.settings.as_dict()),
         versions=run.status.get("versions", {}),
         css=css,
         script=script,

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl import envs
 from imitation_oirl.demos.environment import raw_spaces
-from imitation_oirl.runs import values
+from imitation_oirl.runs import imports
 from imitation_oirl.runs.settings import EnvSettings
 
 
@@ -18,7 +18,7 @@ def _wrapper(entry: str | dict[str, Any]) -> tuple[type[gym.Wrapper], dict[str, 
     name, kwargs = next(iter(mapping.items()), (None, None))
     if len(mapping) > 1 or not isinstance(name, str) or not isinstance(kwargs, dict | None):
         raise ValueError(f"A wrapper is a class's name, or a mapping from one name to its keywords; found {entry}.")
-    kind = values.import_named(name)
+    kind = imports.import_named(name)
     if not (isinstance(kind, type) and issubclass(kind, gym.Wrapper)):
         raise ValueError(f"{name} is not a subclass of gymnasium.Wrapper.")
     return kind, kwargs or {}

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from imitation_oirl.algorithms import OIRL
 from imitation_oirl.demos import load_demos
 from imitation_oirl.rewards import ExportedReward, load_reward
-from imitation_oirl.runs import environments, values
+from imitation_oirl.runs import environments, values, yaml_text
 from imitation_oirl.runs.learners import learner_class
 from imitation_oirl.runs.metrics import read_metrics
 from imitation_oirl.runs.settings import TrainSettings, TransferSettings
@@ -49,7 +49,7 @@ class Run:
     def __init__(self, path: "values.PathLike | Run") -> None:
         self.path = Path(path)
         self.kind: str = self.status["kind"]
-        self.settings = _SETTINGS_OF_KIND[self.kind].of(values.read_yaml(self.path / SETTINGS))
+        self.settings = _SETTINGS_OF_KIND[self.kind].of(yaml_text.read(self.path / SETTINGS))
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -18,7 +18,7 @@ from imitation_oirl.algorithms import Recipe
 from imitation_oirl.rewards import ExportedReward, with_reward
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.rl.presets import generator_settings, learner_settings, policy_name
-from imitation_oirl.runs import values
+from imitation_oirl.runs import imports, values
 from imitation_oirl.runs.settings import RunSettings, TrainSettings
 from sb3_options import GridCNN, OptionPolicy, OptionPPO
 from sb3_options.layers import is_symbolic_grid
@@ -26,6 +26,7 @@ from sb3_options.layers import is_symbolic_grid
 Settings = TypeVar("Settings", bound=RunSettings)
 
 _N_ENVS = 16
+_UNANNOTATED = inspect.Parameter.empty
 _STOCK_ENTROPY = 0.02
 """Stands in for ``new_learner``'s schedule, since only OptionPPO takes one."""
 _SET_BY_THE_RUN = ("env", "seed", "device", "n_options", "tensorboard_log", "verbose")
@@ -38,7 +39,7 @@ def _classes_in(module: Any) -> dict[str, Any]:
 def learner_class(name: str) -> Any:
     """The class with this name, in any letter case, among OptionPPO, SB3's and sb3-contrib's; or ``module:Class``."""
     if ":" in name or "." in name:
-        kind = values.import_named(name)
+        kind = imports.import_named(name)
     else:
         classes = {"OptionPPO": OptionPPO, **_classes_in(stable_baselines3)}
         wanted = name.replace("_", "").replace("-", "").lower()
@@ -74,21 +75,15 @@ def keywords_for(function: Any, given: Mapping[str, Any], setting: str, reserved
     if not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
         known = [name for name in parameters if name not in reserved and not name.startswith("_")]
         values.check_names(given, known, f"keyword in {setting}:")
-    # Annotations in other libraries often leave out that None or a tuple will do.
-    types = {name: x.annotation for name, x in parameters.items() if isinstance(given.get(name), str | int | float)}
-    return _imported({name: values.conformed(name, value, types.get(name, Any)) for name, value in given.items()})
-
-
-def _imported(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    result = dict(keywords)
+    keywords = imports.with_imports(given)
     for name, value in keywords.items():
-        if isinstance(value, dict):
-            result[name] = _imported(value)
-        elif isinstance(value, str) and str(name).endswith(("_fn", "_class", "_cls")):
-            result[name] = values.import_named(value)
+        annotation = parameters[name].annotation if name in parameters else _UNANNOTATED
+        # Annotations in other libraries often leave out that None or a tuple will do, so only scalars are checked.
+        if isinstance(value, str | int | float) and not isinstance(annotation, str) and annotation is not _UNANNOTATED:
+            keywords[name] = values.conformed(name, value, annotation)
         elif name == "train_freq" and isinstance(value, list):
-            result[name] = tuple(value)
-    return result
+            keywords[name] = tuple(value)
+    return keywords
 
 
 @contextlib.contextmanager

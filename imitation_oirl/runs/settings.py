@@ -4,16 +4,20 @@ import dataclasses
 import inspect
 import typing
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
 
 from imitation_oirl.algorithms import Recipe
 from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
 from imitation_oirl.demos import load_demos
-from imitation_oirl.runs import values
+from imitation_oirl.runs import values, yaml_text
+from imitation_oirl.runs.values import Count
 
 SelfSettings = TypeVar("SelfSettings", bound="EnvSettings")
 
-PRESETS = ("default", "thesis")
+Preset = Literal["default", "thesis"]
+Seed = Annotated[int, pydantic.Field(ge=0, le=2**31 - 1)]
 _DEMO_KEYWORDS = [name for name, x in inspect.signature(load_demos).parameters.items() if x.kind is x.KEYWORD_ONLY]
 
 
@@ -28,8 +32,18 @@ def check_demo_kwargs(demo_kwargs: Mapping[str, Any]) -> None:
     values.check_names(demo_kwargs, _DEMO_KEYWORDS, "keyword in demo_kwargs:")
 
 
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    """A dataclass whose fields are converted to their annotated types, or refused."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = values.conformed(field.name, values.plain(getattr(self, field.name)), field.type)
+            object.__setattr__(self, field.name, value)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EnvSettings:
+class EnvSettings(Checked):
     """An environment.
 
     Attributes:
@@ -50,11 +64,10 @@ class EnvSettings:
     @classmethod
     def of(cls: type[SelfSettings], given: Mapping[str, Any]) -> SelfSettings:
         """Checks names and types, and fills in the defaults."""
-        types = {field.name: field.type for field in dataclasses.fields(cls)}
         values.check_names(given, cls.names(), "setting")
         if given.get("env") is None:
             raise ValueError("No environment was given. Pass its Gymnasium id as env (--env).")
-        return cls(**{name: values.conformed(name, values.plain(value), types[name]) for name, value in given.items()})
+        return cls(**given)
 
     def as_dict(self) -> dict[str, Any]:
         """The settings as their YAML file holds them."""
@@ -82,20 +95,14 @@ class RunSettings(EnvSettings):
         checkpoint_interval: Environment steps between checkpoints.
     """
 
-    steps: int = DEFAULT_TIMESTEPS
-    seed: int = 0
-    n_envs: int | None = None
+    steps: Count = DEFAULT_TIMESTEPS
+    seed: Seed = 0
+    n_envs: Count | None = None
     algo: str = "OptionPPO"
-    n_options: int | None = None
+    n_options: Count | None = None
     algo_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     device: str = "auto"
-    checkpoint_interval: int = 50_000
-
-    def __post_init__(self) -> None:
-        counts = ("steps", "n_envs", "n_options", "checkpoint_interval")
-        values.check_positive(**{name: getattr(self, name) for name in counts})
-        if not 0 <= self.seed < 2**31:
-            raise ValueError(f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+    checkpoint_interval: Count = 50_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -104,7 +111,7 @@ class TrainSettings(RunSettings):
 
     Attributes:
         demos: Where the demonstrations came from, if that was a file. The run keeps its own copy.
-        demo_kwargs: For ``load_demos``: ``names``, ``lengths``, ``time_limit`` and ``max_bytes``.
+        demo_kwargs: The keywords of ``load_demos``, such as ``names`` and ``time_limit``.
         preset: ``"default"``, or ``"thesis"`` for the method as published.
         recipe: Changes to the preset's ``Recipe``. A run's own settings list all of its fields.
         trainer_kwargs: Further arguments of ``OIRL``, such as ``demo_batch_size``.
@@ -112,7 +119,7 @@ class TrainSettings(RunSettings):
 
     demos: str | None = None
     demo_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
-    preset: str = "default"
+    preset: Preset = "default"
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     trainer_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -122,7 +129,6 @@ class TrainSettings(RunSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        values.check_names([self.preset], PRESETS, "preset")
         check_demo_kwargs(self.demo_kwargs)
         types = recipe_types()
         values.check_names(self.recipe, types, "recipe setting")
@@ -146,6 +152,6 @@ class TransferSettings(RunSettings):
 
 def given_settings(config: values.PathLike | Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
     """What a YAML file or a mapping says, overridden by the keywords that are not None."""
-    base = config if isinstance(config, Mapping) else {} if config is None else values.read_yaml(config)
+    base = config if isinstance(config, Mapping) else {} if config is None else yaml_text.read(config)
     given = {name: dataclasses.asdict(x) if isinstance(x, Recipe) else x for name, x in keywords.items()}
     return values.merged(values.plain(base), values.plain({name: x for name, x in given.items() if x is not None}))

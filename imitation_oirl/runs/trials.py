@@ -14,7 +14,7 @@ from imitation.data.types import Trajectory
 from imitation_oirl.algorithms import OIRL
 from imitation_oirl.runs import learners, training, values, writing
 from imitation_oirl.runs.environments import make_venv
-from imitation_oirl.runs.settings import TrainSettings, TransferSettings
+from imitation_oirl.runs.settings import Checked, Seed, TrainSettings, TransferSettings
 from imitation_oirl.runs.transferring import transfer_settings
 
 _LONGEST_NAME = 120
@@ -45,30 +45,30 @@ def _folder_name(varied: Mapping[str, Any]) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Plan(Checked):
     """The settings that a sweep has and a training run has not. ``sweep`` describes them."""
 
-    seeds: list[int] = dataclasses.field(default_factory=lambda: [0, 1, 2])
+    seeds: list[Seed] = dataclasses.field(default_factory=lambda: [0, 1, 2])
     vary: dict[str, Any] = dataclasses.field(default_factory=dict)
     targets: list[str | dict[str, Any]] = dataclasses.field(default_factory=list)
-    n_episodes: int = 20
+    n_episodes: values.Count = 20
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name, choices in {**self.vary, "seeds": self.seeds}.items():
             if not isinstance(choices, list) or not choices or any(choices.count(x) > 1 for x in choices):
                 raise ValueError(f"{name} needs a list of different values to try, not {choices!r}.")
         if any("seed" in mapping for mapping in (self.vary, *self.targets) if isinstance(mapping, dict)):
             raise ValueError("Give the seeds as seeds (--seeds). A transfer takes the seed of its source.")
-        values.check_positive(n_episodes=self.n_episodes)
 
     @classmethod
     def taken_from(cls, given: dict[str, Any]) -> "Plan":
         """Removes its fields from the settings, which leaves those of training."""
-        types = {field.name: field.type for field in dataclasses.fields(cls)}
-        values.check_names(given, [*types, *TrainSettings.names()], "setting")
+        names = [field.name for field in dataclasses.fields(cls)]
+        values.check_names(given, [*names, *TrainSettings.names()], "setting")
         if "seed" in given:
             given.setdefault("seeds", given.pop("seed"))
-        return cls(**{name: values.conformed(name, given.pop(name), types[name]) for name in types.keys() & given})
+        return cls(**{name: given.pop(name) for name in names if name in given})
 
     def trials(self, given: Mapping[str, Any], demos: Any) -> tuple[list[Trial], dict[str, list[Trajectory]]]:
         """Every trial, and their demonstrations by fingerprint. Building each learner once finds mistakes now."""

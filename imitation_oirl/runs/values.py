@@ -1,22 +1,27 @@
-"""Reading values from YAML and the command line, and checking them against the names and types that are expected."""
+"""Nested settings: merging and comparing them, and checking their names and types."""
 
 import difflib
-import importlib
+import functools
 import os
-import re
-import types
-import typing
 from collections.abc import Collection, Mapping
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-import yaml
+import pydantic
 
 PathLike = str | os.PathLike[str]
+Count = Annotated[int, pydantic.Field(ge=1)]
 
-_EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
-_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "a mapping"}
+_EXPECTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "string": "text",
+    "dict": "a mapping",
+    "greater_than_equal": "at least {ge}",
+    "less_than_equal": "at most {le}",
+}
+"""Plainer words for pydantic's types of error, by how their names begin."""
 
 
 def plain(value: Any) -> Any:
@@ -34,33 +39,6 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     raise ValueError(f"A run's settings are saved as YAML, which cannot hold {value!r}.")
-
-
-def _with_exponents(value: Any) -> Any:
-    """YAML 1.1 takes 3e-4 for text."""
-    if isinstance(value, dict):
-        return {key: _with_exponents(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_exponents, value))
-    return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
-
-
-def parse(text: str | bytes, source: str) -> Any:
-    """The value that some YAML spells. ``source`` names it in the error."""
-    try:
-        return _with_exponents(plain(yaml.safe_load(text)))
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}," if mark and isinstance(text, bytes) else ""
-        raise ValueError(f"{source}{place} is not valid YAML: {getattr(error, 'problem', error)}.") from error
-
-
-def read_yaml(path: PathLike) -> dict[str, Any]:
-    """The mapping in a YAML file."""
-    content = parse(Path(path).read_bytes(), str(path))
-    if not isinstance(content, dict | None):
-        raise ValueError(f"{path} must hold lines of the form 'name: value', not a {type(content).__name__}.")
-    return content or {}
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,40 +86,29 @@ def _spelled(dotted: str) -> str:
 def check_positive(**counts: int | None) -> None:
     """Refuses a count below 1."""
     for name, count in counts.items():
-        if count is not None and count < 1:
-            raise ValueError(f"{name} must be at least 1, not {count}.")
+        conformed(name, plain(count), Count | None)
+
+
+@functools.cache
+def _validator(annotation: Any) -> pydantic.TypeAdapter:
+    # Within a tuple, since pydantic takes no configuration for a bare dataclass.
+    return pydantic.TypeAdapter(tuple[annotation], config={"arbitrary_types_allowed": True})
 
 
 def conformed(name: str, value: Any, annotation: Any) -> Any:
-    """A ``plain`` value as the annotated type has it. 1e6 counts as a whole number, and one item as a list."""
-    is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
-    choices = typing.get_args(annotation) if is_union else (annotation,)
-    if value is None and type(None) in choices:
-        return None
-    kinds = [typing.get_origin(choice) or choice for choice in choices if choice is not type(None)]
-    if kinds in ([list], [tuple]):
-        item = typing.get_args(next(choice for choice in choices if choice is not type(None)))[0]
-        return [conformed(f"Each of {name}", x, item) for x in (value if isinstance(value, list) else [value])]
-    if type(value) in kinds or not all(kind in _KINDS for kind in kinds):
-        return value
-    if float in kinds and type(value) is int:
-        return float(value)
-    if int in kinds and type(value) is float and value.is_integer():
-        return int(value)
-    if dict in kinds and value is None:
-        return {}
-    raise ValueError(f"{name} must be {' or '.join(_KINDS[kind] for kind in kinds)}, not {value!r}.")
-
-
-def import_named(name: str) -> Any:
-    """What ``module:Name`` or ``module.Name`` stands for."""
-    module, _, attribute = name.rpartition(":" if ":" in name else ".")
-    if not module:
-        raise ValueError(f"Give {name!r} with its module, as in 'module.{name}'.")
+    """A ``plain`` value as the annotated type has it. One item counts as a list, and nothing as an empty mapping."""
     try:
-        found = importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise ValueError(f"Cannot import {name}: {error}.") from error
-    if not hasattr(found, attribute):
-        check_names([attribute], [key for key in dir(found) if key[0].isupper()], f"name in {module}:")
-    return getattr(found, attribute)
+        (result,) = _validator(annotation).validate_python((value,))
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        if problem["input"] is value and problem["type"] in ("list_type", "tuple_type") and value is not None:
+            return conformed(name, [value], annotation)
+        if problem["type"] == "dict_type" and value is None:
+            return {}
+        words = (text for start, text in _EXPECTED.items() if problem["type"].startswith(start))
+        expected = next(words, "").format(**problem.get("ctx", {})) or problem["msg"].removeprefix("Input should be ")
+        subject = name if problem["input"] is value else f"Each of {name}"
+        raise ValueError(f"{subject} must be {expected}, not {problem['input']!r}.") from None
+    if isinstance(value, bool) and not isinstance(result, bool):
+        raise ValueError(f"{name} must be a number, not {value!r}.")
+    return list(result) if isinstance(result, tuple) else result

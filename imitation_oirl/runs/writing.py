@@ -17,14 +17,13 @@ from typing import Any
 
 import filelock
 import numpy as np
-import yaml
 from imitation.data.types import Trajectory, maybe_unwrap_dictobs
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.demos import known_options
-from imitation_oirl.runs import folder, values
+from imitation_oirl.runs import folder, values, yaml_text
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.metrics import MetricsWriter
 from imitation_oirl.runs.settings import RunSettings
@@ -65,7 +64,7 @@ def _versions() -> dict[str, str]:
 def write_settings(path: Path, settings: RunSettings) -> None:
     """Saves the settings in a run's folder."""
     with atomic_write(path / folder.SETTINGS) as file:
-        yaml.safe_dump(settings.as_dict(), file, sort_keys=False, encoding="utf-8", allow_unicode=True)
+        file.write(yaml_text.dump(settings.as_dict()).encode())
 
 
 def _write_status(path: Path, status: Mapping[str, Any]) -> None:

@@ -13,7 +13,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from imitation.rewards import reward_nets
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -22,32 +21,12 @@ from imitation_oirl.rewards import stock_nets
 from imitation_oirl.rewards.exported import ExportedReward
 from imitation_oirl.rewards.nets import RewardSpec, without_shaping
 from imitation_oirl.rewards.progress import ProgressMap
+from imitation_oirl.rewards.stored_spaces import build_space, describe_space
 from imitation_oirl.rewards.wrapper import as_vec_env, check_fit, split_stack
 
 FORMAT = "sb3-oirl reward"
 FORMAT_VERSION = 2
 MAX_BYTES = 2**31
-
-
-def _describe_space(space: spaces.Space, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(space, spaces.Dict):
-        parts = [[key, _describe_space(part, f"{name}.{i}", arrays)] for i, (key, part) in enumerate(space.items())]
-        return {"kind": "Dict", "parts": parts}
-    if isinstance(space, spaces.Box):
-        arrays[name] = np.stack([space.low, space.high])
-        return {"kind": "Box", "bounds": name}
-    sizes = space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n  # type: ignore[attr-defined]
-    return {"kind": type(space).__name__, "sizes": np.asarray(sizes).tolist()}
-
-
-def _build_space(description: Any, arrays: dict[str, np.ndarray]) -> spaces.Space:
-    if description["kind"] == "Dict":
-        return spaces.Dict([(key, _build_space(part, arrays)) for key, part in description["parts"]])
-    if description["kind"] == "Box":
-        bounds = arrays[description["bounds"]]
-        return spaces.Box(bounds[0, ...], bounds[1, ...], dtype=bounds.dtype.type)
-    kinds = {kind.__name__: kind for kind in (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)}
-    return kinds[description["kind"]](description["sizes"])
 
 
 def save_reward(reward: ExportedReward, path: str | os.PathLike[str]) -> None:
@@ -58,8 +37,8 @@ def save_reward(reward: ExportedReward, path: str | os.PathLike[str]) -> None:
     description = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
-        "observation_space": _describe_space(reward.observation_space, "observation_space", arrays),
-        "action_space": _describe_space(reward.action_space, "action_space", arrays),
+        "observation_space": describe_space(reward.observation_space, "observation_space", arrays),
+        "action_space": describe_space(reward.action_space, "action_space", arrays),
         "spec": dataclasses.asdict(reward.spec),
         "scale": reward.scale,
         "offset": reward.offset,
@@ -117,7 +96,7 @@ def load_reward(
 
     with _naming_damage(path):
         observations, actions = (
-            _build_space(description[name], arrays) for name in ("observation_space", "action_space")
+            build_space(description[name], arrays) for name in ("observation_space", "action_space")
         )
         settings: Any = {name: tuple(x) if isinstance(x, list) else x for name, x in description["spec"].items()}
         spec = RewardSpec(**settings)

@@ -1,39 +1,38 @@
-"""The acting step. It runs in NumPy, because on a few rows PyTorch's calls cost more than their arithmetic."""
+"""The acting step. It runs in NumPy, because on small batches PyTorch's calls cost more than their arithmetic."""
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 
 from sb3_options import batches
 from sb3_options.distributions import Gaussian
+from sb3_options.networks import OptionNetwork
 from sb3_options.option_math import median_switch, option_transition, pick
-
-if TYPE_CHECKING:
-    from sb3_options.policies import OptionPolicy
 
 Outputs = tuple[np.ndarray, Any, Any]
 """The action layer's outputs (B, K * n_outputs), the switch logits (B, 2K), and gSDE's noise or None."""
 
 _ACTIVATIONS: dict[type, Any] = {nn.Tanh: np.tanh, nn.ReLU: lambda x: np.maximum(x, 0)}
+_BYPASSED_METHODS = ("obs_to_tensor", "extract_features", "_features", "actor_latent", "switch_logits")
 
 
 class Actor:
     """Chooses options and actions for any option policy, whose network runs in PyTorch."""
 
-    def __init__(self, policy: "OptionPolicy") -> None:
+    def __init__(self, policy: OptionNetwork) -> None:
         self.n_options, self.distribution = policy.n_options, policy.action_dist
         self.action_shape = (-1, *(policy.action_space.shape or ()))
 
-    def as_batch(self, policy: "OptionPolicy", observation: Any) -> tuple[Any, bool]:
+    def as_batch(self, policy: OptionNetwork, observation: Any) -> tuple[Any, bool]:
         """One observation or several as a batch, and whether there were several."""
         return policy.obs_to_tensor(observation)
 
-    def outputs(self, policy: "OptionPolicy", obs: Any) -> Outputs:
+    def outputs(self, policy: OptionNetwork, obs: Any) -> Outputs:
         """Runs the network on a batch."""
         with th.no_grad():
             latent = policy.actor_latent(batches.to_tensor(obs, policy.device))
@@ -49,7 +48,7 @@ class Actor:
         return ending / (1 + ending), odds[:, self.n_options :]
 
     def _own(self, per_option: np.ndarray, option: np.ndarray) -> np.ndarray:
-        """Each row's own option's block of (B, K * n) numbers."""
+        """The acting option's block (B, n) of (B, K * n) numbers."""
         return pick(per_option.reshape(len(option), self.n_options, -1), option) if self.n_options > 1 else per_option
 
     def sample(self, outputs: Outputs, prev_option: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,9 +80,9 @@ class Actor:
 
 
 class _MlpActor(Actor):
-    """Runs a plain MLP on NumPy views of its weights, which therefore follow training."""
+    """Runs a plain MLP for vector observations on NumPy views of its weights, which therefore follow training."""
 
-    def __init__(self, policy: "OptionPolicy", layers: list[Any]) -> None:
+    def __init__(self, policy: OptionNetwork, layers: list[Any]) -> None:
         super().__init__(policy)
         self.obs_shape = policy.observation_space.shape
         self.mean, self.scale = policy.feature_mean.numpy(), policy.feature_scale.numpy()
@@ -96,14 +95,14 @@ class _MlpActor(Actor):
         if isinstance(self.distribution, Gaussian):
             self.log_std = policy.log_std.detach().numpy()
 
-    def as_batch(self, policy: "OptionPolicy", observation: Any) -> tuple[Any, bool]:
+    def as_batch(self, policy: OptionNetwork, observation: Any) -> tuple[Any, bool]:
         shape = getattr(observation, "shape", ())
         if isinstance(observation, np.ndarray) and self.obs_shape in (shape, shape[1:]):
             return (observation[None], False) if shape == self.obs_shape else (observation, True)
         obs, vectorized = policy.obs_to_tensor(observation)
         return np.asarray(obs), vectorized
 
-    def outputs(self, policy: "OptionPolicy", obs: Any) -> Outputs:
+    def outputs(self, policy: OptionNetwork, obs: Any) -> Outputs:
         latent = (obs.astype(np.float32, copy=False) - self.mean) * self.scale
         for (weight, bias), activation in self.hidden:
             latent = activation(latent.dot(weight) + bias)
@@ -111,10 +110,32 @@ class _MlpActor(Actor):
         return heads[0], heads[-1], None
 
 
-_actors: "weakref.WeakKeyDictionary[OptionPolicy, tuple[list[Any], Actor]]" = weakref.WeakKeyDictionary()
+class _DictMlpActor(_MlpActor):
+    """The same for a Dict of vectors, which it joins in the order of SB3's ``CombinedExtractor``."""
+
+    def __init__(self, policy: OptionNetwork, layers: list[Any]) -> None:
+        super().__init__(policy, layers)
+        space: Any = policy.observation_space
+        extractors: Any = policy.pi_features_extractor.extractors
+        self.shapes = {key: space[key].shape for key in extractors}
+
+    def as_batch(self, policy: OptionNetwork, observation: Any) -> tuple[Any, bool]:
+        if isinstance(observation, dict) and all(isinstance(x, np.ndarray) for x in observation.values()):
+            if {key: x.shape[1:] for key, x in observation.items()} == self.shapes:
+                return observation, True
+            if {key: x.shape for key, x in observation.items()} == self.shapes:
+                return batches.take(observation, None), False
+        obs, vectorized = policy.obs_to_tensor(observation)
+        return batches.map_obs(np.asarray, obs), vectorized
+
+    def outputs(self, policy: OptionNetwork, obs: Any) -> Outputs:
+        return super().outputs(policy, np.concatenate([obs[key] for key in self.shapes], 1))
 
 
-def actor_for(policy: "OptionPolicy") -> Actor:
+_actors: "weakref.WeakKeyDictionary[OptionNetwork, tuple[list[Any], Actor]]" = weakref.WeakKeyDictionary()
+
+
+def actor_for(policy: OptionNetwork) -> Actor:
     """The fastest actor that is right for the policy as it is now."""
     modules: Any = policy._modules  # Attribute access on a module would take longer than the network itself.
     hidden = modules["mlp_extractor"]._modules.get("policy_net")
@@ -133,17 +154,31 @@ def actor_for(policy: "OptionPolicy") -> Actor:
     state += [buffer.data_ptr() for buffer in policy._buffers.values() if buffer is not None]
     known = _actors.get(policy)
     if known is None or known[0] != state:
-        known = _actors[policy] = state, _MlpActor(policy, layers) if _is_plain_mlp(policy, layers) else Actor(policy)
+        known = _actors[policy] = state, _new_actor(policy, layers)
     return known[1]
 
 
-def _is_plain_mlp(policy: "OptionPolicy", layers: list[Any]) -> bool:
-    space, n_hidden = policy.observation_space, len(policy.mlp_extractor.policy_net)
+def _new_actor(policy: OptionNetwork, layers: list[Any]) -> Actor:
+    space: Any = policy.observation_space
+    extractor = policy.pi_features_extractor
+    if _is_plain_mlp(policy, layers):
+        if type(extractor) is FlattenExtractor and _is_vector(space):
+            return _MlpActor(policy, layers)
+        if type(extractor) is CombinedExtractor and all(
+            type(part) is nn.Flatten and _is_vector(space[key]) for key, part in extractor.extractors.items()
+        ):
+            return _DictMlpActor(policy, layers)
+    return Actor(policy)
+
+
+def _is_vector(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 1
+
+
+def _is_plain_mlp(policy: OptionNetwork, layers: list[Any]) -> bool:
+    n_hidden = len(policy.mlp_extractor.policy_net)
     return (
-        type(policy).__module__ == "sb3_options.policies"
-        and isinstance(space, spaces.Box)
-        and len(space.shape) == 1
-        and type(policy.pi_features_extractor) is FlattenExtractor
+        all(getattr(type(policy), name) is getattr(OptionNetwork, name) for name in _BYPASSED_METHODS)
         and not policy.use_sde
         and policy.device.type == "cpu"
         and n_hidden % 2 == 0

@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 
 _CHUNK_NUMBERS = 2**20
-_CHUNK_ROWS = 4096
+_CHUNK_SAMPLES = 4096
 
 
 def map_obs(function: Callable[..., Any], *batches: Any) -> Any:
@@ -57,8 +57,8 @@ def to_tensor(batch: Any, device: th.device) -> Any:
 
 
 def chunks(batch: Any) -> Iterator[slice]:
-    """Slices of rows that are small enough to put through a network at once."""
+    """Slices of a batch that are small enough to put through a network at once."""
     arrays = leaves(batch)
-    row_size = sum(int(np.prod(array.shape[1:])) for array in arrays)
-    step = min(_CHUNK_ROWS, max(16, _CHUNK_NUMBERS // row_size))
+    sample_size = sum(int(np.prod(array.shape[1:])) for array in arrays)
+    step = min(_CHUNK_SAMPLES, max(16, _CHUNK_NUMBERS // sample_size))
     return (slice(start, start + step) for start in range(0, len(arrays[0]), step))

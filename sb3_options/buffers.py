@@ -9,10 +9,11 @@ from stable_baselines3.common.buffers import RolloutBuffer
 
 from sb3_options import batches, option_math
 from sb3_options.policies import OptionPolicy
+from sb3_options.vector_env import final_observation
 
 
 class OptionSamples(NamedTuple):
-    """Rows of a rollout as tensors. Each is (B,) unless it says otherwise."""
+    """Samples of a rollout as tensors. Each is (B,) unless it says otherwise."""
 
     observations: Any
     actions: th.Tensor
@@ -24,22 +25,22 @@ class OptionSamples(NamedTuple):
     advantages: th.Tensor
     returns: th.Tensor
     old_option_prob: th.Tensor
-    """P(w | s, w_prev) when the row was collected."""
+    """P(w | s, w_prev) when the sample was collected."""
     old_arrival_values: th.Tensor
     """U(w_prev, s)."""
     old_q_values: th.Tensor
     """(B, K)."""
 
     def take(self, index: th.Tensor) -> "OptionSamples":
-        """The given rows."""
-        return OptionSamples(*(batches.map_obs(lambda rows: rows.index_select(0, index), field) for field in self))
+        """The samples at ``index``."""
+        return OptionSamples(*(batches.map_obs(lambda x: x.index_select(0, index), field) for field in self))
 
 
 class OptionRolloutBuffer(RolloutBuffer):
     """SB3's rollout arrays, (n_steps, n_envs, ...), with the options beside them. It takes Dict observations too.
 
     Collecting stores only what happened; ``evaluate`` then fills in values and probabilities in large
-    batches. ``values`` holds Q(s, w). ``rewards`` stay as the environment paid them, because time-outs
+    batches. ``values`` holds Q(s, w). ``rewards`` stay as the environment gave them, because time-outs
     are bootstrapped through ``next_values``.
     """
 
@@ -75,8 +76,9 @@ class OptionRolloutBuffer(RolloutBuffer):
     def end_episode(self, env_index: int, info: dict[str, Any]) -> None:
         """Notes that the last stored step ended an environment's episode."""
         self.dones[self.pos - 1, env_index] = True
-        if info.get("TimeLimit.truncated") and info.get("terminal_observation") is not None:
-            self._timeouts.append((self.pos - 1, env_index, info["terminal_observation"]))
+        if info.get("TimeLimit.truncated"):
+            last_obs = batches.take(self.observations, (self.pos - 1, env_index))
+            self._timeouts.append((self.pos - 1, env_index, final_observation(info, last_obs)))
 
     @th.no_grad()
     def evaluate(self, policy: OptionPolicy, last_obs: Any) -> th.Tensor:
@@ -84,8 +86,8 @@ class OptionRolloutBuffer(RolloutBuffer):
         shape = (self.buffer_size, self.n_envs)
         columns = [batches.merge_steps(x) for x in (self.observations, self.actions, self.options, self.prev_options)]
         parts = []
-        for rows in batches.chunks(columns[0]):
-            obs, actions, options, prev_options = (self._tensor(batches.take(x, rows)) for x in columns)
+        for chunk in batches.chunks(columns[0]):
+            obs, actions, options, prev_options = (self._tensor(batches.take(x, chunk)) for x in columns)
             heads, q_values = policy(obs)
             transition = heads.transition(prev_options)
             parts.append(
@@ -129,7 +131,7 @@ class OptionRolloutBuffer(RolloutBuffer):
         return OptionSamples(*(self._tensor(batches.merge_steps(array)) for array in arrays))
 
     def shuffled_indices(self, batch_size: int | None) -> tuple[th.Tensor, ...]:
-        """One epoch's minibatches, as row numbers of ``samples``."""
+        """One epoch's minibatches, as indices into ``samples``."""
         order = self._tensor(np.random.permutation(self.buffer_size * self.n_envs))
         return order.split(batch_size or len(order))
 

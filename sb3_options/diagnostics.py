@@ -8,7 +8,7 @@ from sb3_options.buffers import OptionRolloutBuffer
 from sb3_options.option_math import NO_OPTION, pick
 from sb3_options.policies import OptionPolicy
 
-_MAX_ROWS = 256
+_MAX_SAMPLES = 256
 
 
 @th.no_grad()
@@ -21,9 +21,9 @@ def option_metrics(policy: OptionPolicy, buffer: OptionRolloutBuffer) -> dict[st
     metrics["duration"] = len(options) / (began[buffer.n_envs :].sum() + buffer.n_envs)
     metrics["switch_rate"] = (began & continuing).sum() / max(continuing.sum(), 1)
     if policy.n_options > 1:
-        rows = slice(None, None, 1 + len(options) // _MAX_ROWS)
+        sample = slice(None, None, 1 + len(options) // _MAX_SAMPLES)
         obs, actions, acting = (
-            batches.to_tensor(batches.take(batches.merge_steps(array), rows), policy.device)
+            batches.to_tensor(batches.take(batches.merge_steps(array), sample), policy.device)
             for array in (buffer.observations, buffer.actions, buffer.options)
         )
         log_probs = policy.action_dist.log_prob(policy.heads(obs).action_params, actions.unsqueeze(1))

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from torch.nn import functional as F
 
 from sb3_options.option_math import Array, library_of
+from sb3_options.spaces import start_of
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # tanh saturates in float32, so squashed actions beyond this count as being on the bound.
@@ -51,10 +52,14 @@ class ActionDistribution(abc.ABC):
 
 
 class Categorical(ActionDistribution):
-    """Independent choices, one per entry of ``sizes``. The parameters are their logits, side by side."""
+    """Independent choices, one per entry of ``sizes``. The parameters are their logits, side by side.
 
-    def __init__(self, sizes: list[int]) -> None:
+    Choices count from 0, and the environment's actions from ``start``.
+    """
+
+    def __init__(self, sizes: list[int], start: np.ndarray | None = None) -> None:
         self.sizes = sizes
+        self.start = start if start is not None and start.any() else None
         self.n_outputs = sum(sizes)
         self._spans = list(itertools.pairwise([0, *itertools.accumulate(sizes)]))
         self._starts = th.tensor([start for start, _ in self._spans])
@@ -80,6 +85,12 @@ class Categorical(ActionDistribution):
     def entropy(self, params: th.Tensor) -> th.Tensor:
         log_probs = self._log_softmax(params)
         return -(log_probs.exp() * log_probs).sum(-1)
+
+    def executed_log_prob(self, params: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        return self.log_prob(params, actions if self.start is None else actions - actions.new_tensor(self.start))
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        return actions if self.start is None else actions + self.start
 
 
 class Bernoulli(ActionDistribution):
@@ -175,9 +186,9 @@ def make_distribution(space: spaces.Space, squash_output: bool = False) -> Actio
     if isinstance(space, spaces.Box):
         return SquashedGaussian(space) if squash_output else Gaussian(space)
     if isinstance(space, spaces.Discrete):
-        return Categorical([int(space.n)])
+        return Categorical([int(space.n)], start_of(space))
     if isinstance(space, spaces.MultiDiscrete):
-        return Categorical(space.nvec.ravel().tolist())
+        return Categorical(space.nvec.ravel().tolist(), start_of(space))
     if isinstance(space, spaces.MultiBinary):
         return Bernoulli(math.prod(space.shape))
     raise ValueError(f"Actions must be Box, Discrete, MultiDiscrete or MultiBinary, not {space}.")

@@ -6,8 +6,8 @@ import torch as th
 
 from sb3_options.buffers import OptionSamples
 from sb3_options.distributions import ActionDistribution
+from sb3_options.networks import Heads
 from sb3_options.option_math import NO_OPTION, pick
-from sb3_options.policies import Heads
 
 
 class LossForm(NamedTuple):

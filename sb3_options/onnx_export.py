@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_options import batches
-from sb3_options.distributions import Gaussian
+from sb3_options.distributions import Categorical, Gaussian
 from sb3_options.option_math import NO_OPTION, median_switch, pick
 from sb3_options.policies import OptionPolicy
 
@@ -29,6 +29,8 @@ class _ActingStep(nn.Module):
         if isinstance(distribution, Gaussian):
             low, high = distribution.bounds(actions)
             actions = th.lerp(low, high, (actions + 1) / 2) if self.policy.squash_output else actions.clamp(low, high)
+        elif isinstance(distribution, Categorical) and distribution.start is not None:
+            actions = actions + th.tensor(distribution.start.tolist())
         return actions.reshape(-1, *self.policy.action_space.shape or ()), option, survival
 
 

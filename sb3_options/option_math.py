@@ -41,7 +41,7 @@ def option_transition(termination: Array, option_probs: Array, prev_option: Arra
 
 
 def pick(per_option: Array, option: Array) -> Array:
-    """Takes each row's own option: (B, K, ...) and (B,) give (B, ...)."""
+    """Takes each sample's own option: (B, K, ...) and (B,) give (B, ...)."""
     if isinstance(per_option, np.ndarray):
         return per_option[np.arange(len(option)), option]
     index = option.view(-1, *[1] * (per_option.ndim - 1))  # The gradient of gather is cheaper than indexing's.
@@ -88,7 +88,7 @@ def advantages(
     """
     result = rewards + gamma * next_values - values
     carry = (gamma * gae_lambda * ~dones).astype(result.dtype)
-    # After each pass a row holds twice as many later errors, so the loop is logarithmic in T.
+    # After each pass a step holds twice as many later errors, so the loop is logarithmic in T.
     span = 1
     while span < len(result):
         result[:-span] += carry[:-span] * result[span:]

@@ -3,6 +3,7 @@
 import math
 from typing import Any, ClassVar, TypeVar
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3 import PPO
@@ -17,16 +18,26 @@ from sb3_options import batches
 from sb3_options.acting import actor_for
 from sb3_options.buffers import OptionRolloutBuffer
 from sb3_options.callbacks import watches_steps
+from sb3_options.deferral import deferring_rewards, find_deferrable
 from sb3_options.diagnostics import option_metrics
 from sb3_options.losses import METRICS, OPTION_UPDATES, Coefficients, LossForm
 from sb3_options.option_math import NO_OPTION, pick
 from sb3_options.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, OptionPolicy
+from sb3_options.spaces import check_spaces
 from sb3_options.update import GraphCache, Update
+from sb3_options.vector_env import from_vector_env
 
 SelfOptionPPO = TypeVar("SelfOptionPPO", bound="OptionPPO")
 
 FORMAT_VERSION = 1
 UPDATES_TO_REPAY_COMPILING = 20_000
+
+
+class _Default(float):
+    """A default value that can be told from the same number as an argument."""
+
+
+_DEFAULT_GAMMA = _Default(0.99)
 
 
 class OptionPPO(PPO):
@@ -56,6 +67,8 @@ class OptionPPO(PPO):
     }
     policy: OptionPolicy  # type: ignore[assignment]
     rollout_buffer: OptionRolloutBuffer
+    gamma_is_default: bool
+    """Whether nobody has chosen ``gamma``, so that a caller who knows the task may."""
 
     def __init__(
         self,
@@ -65,7 +78,7 @@ class OptionPPO(PPO):
         n_steps: int = 2048,
         batch_size: int = 64,
         n_epochs: int = 10,
-        gamma: float = 0.99,
+        gamma: float = _DEFAULT_GAMMA,
         gae_lambda: float = 0.95,
         clip_range: float | Schedule = 0.2,
         clip_range_vf: float | Schedule | None = None,
@@ -114,11 +127,53 @@ class OptionPPO(PPO):
         self._last_options: np.ndarray | None = None
         self._graphs: GraphCache = {}
         super().__init__(
-            *(policy, env, learning_rate, n_steps, batch_size, n_epochs, gamma, gae_lambda),  # type: ignore[arg-type]
+            *(policy, env, learning_rate, n_steps, batch_size, n_epochs, float(gamma), gae_lambda),  # type: ignore[arg-type]
             *(clip_range, clip_range_vf, normalize_advantage, ent_coef, vf_coef, max_grad_norm),  # type: ignore[arg-type]
             *(use_sde, sde_sample_freq, rollout_buffer_class, rollout_buffer_kwargs, target_kl, stats_window_size),
             *(tensorboard_log, policy_kwargs, verbose, seed, device, _init_setup_model),
         )
+        # ``load`` builds a model without setting it up, and then gives it the saved flag if the file has one.
+        self.gamma_is_default = gamma is _DEFAULT_GAMMA and _init_setup_model
+
+    @property
+    def gamma(self) -> float:
+        """The discount. As in PPO, assigning it does not reach the rollout buffer; ``set_gamma`` does."""
+        return vars(self)["gamma"]
+
+    @gamma.setter
+    def gamma(self, gamma: float) -> None:
+        vars(self)["gamma"], self.gamma_is_default = gamma, False  # SB3 saves and loads ``vars(self)``.
+
+    def set_gamma(self, gamma: float) -> None:
+        """Changes the discount of the model, of its rollout buffer and of its ``VecNormalize``."""
+        if not 0 <= gamma <= 1:
+            raise ValueError(f"gamma must be from 0 to 1, not {gamma}.")
+        self.gamma = self.rollout_buffer.gamma = float(gamma)
+        if self._vec_normalize_env is not None:
+            self._vec_normalize_env.gamma = self.gamma
+
+    @classmethod
+    def load(
+        cls: type[SelfOptionPPO],
+        path: Any,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> SelfOptionPPO:
+        """Opens what ``save`` wrote, as PPO does."""
+        if "gamma" in kwargs or "gamma" in (custom_objects or {}):
+            kwargs["gamma_is_default"] = False
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        env = from_vector_env(env)
+        if isinstance(env, gym.Env | VecEnv):  # SB3 converts OpenAI Gym's environments, and refuses anything else.
+            check_spaces(env.observation_space, env.action_space)
+        return PPO._wrap_env(env, verbose, monitor_wrapper)
 
     def _setup_model(self) -> None:
         if self.format_version > FORMAT_VERSION:
@@ -156,6 +211,21 @@ class OptionPPO(PPO):
             policy.reset_noise(env.num_envs)
         callback.on_rollout_start()
         watched = watches_steps(callback)
+        with deferring_rewards(self, None if watched else find_deferrable(env)):
+            if not self._take_steps(env, callback, rollout_buffer, n_rollout_steps, watched):
+                return False
+        values, dones = rollout_buffer.evaluate(policy, self._last_obs), self._last_episode_starts
+        rollout_buffer.compute_returns_and_advantage(values, dones)
+        for name, value in option_metrics(policy, rollout_buffer).items():
+            self.logger.record(f"options/{name}", value)
+        callback.update_locals(locals())
+        callback.on_rollout_end()
+        return True
+
+    def _take_steps(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int, watched: bool
+    ) -> bool:
+        policy = self.policy
         actor = actor_for(policy)
         prev_options = np.full(env.num_envs, NO_OPTION)
         if self._last_options is not None and len(self._last_options) == env.num_envs:
@@ -192,13 +262,6 @@ class OptionPPO(PPO):
                 prev_options = np.where(dones, NO_OPTION, options)
                 for env_index in np.flatnonzero(dones):
                     rollout_buffer.end_episode(env_index, infos[env_index])
-
-        values = rollout_buffer.evaluate(policy, self._last_obs)
-        rollout_buffer.compute_returns_and_advantage(values, dones)
-        for name, value in option_metrics(policy, rollout_buffer).items():
-            self.logger.record(f"options/{name}", value)
-        callback.update_locals(locals())
-        callback.on_rollout_end()
         return True
 
     def _wants_compiling(self) -> bool:

@@ -54,7 +54,7 @@ class Update:
         return self._graph is not None
 
     def step(self, index: th.Tensor) -> bool:
-        """Trains on the given rows. Returns False if the KL limit stopped the step."""
+        """Trains on the given samples. Returns False if the KL limit stopped the step."""
         params = list(self.params.values())
         if self._graph is not None and len(index) == self._batch_size:
             with th.no_grad():

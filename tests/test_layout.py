@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,15 @@ def test_sb3_options_never_imports_imitation():
         for name in imported_by(path)
         if name.startswith("imitation")
     ]
+
+
+def test_sb3_options_has_no_import_circle():
+    graph = {
+        path.stem: {name.split(".")[1] for name in imported_by(path) if name.startswith("sb3_options.")}
+        for path in (ROOT / "sb3_options").glob("*.py")
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # It raises on a circle.
+    assert order.index("networks") < order.index("acting") < order.index("policies")
 
 
 @pytest.mark.parametrize("package", sorted(DEPTH.keys() - LAYERS[0]))

@@ -11,6 +11,7 @@ from imitation_oirl import OIRL, Recipe
 from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.rl.presets import policy_name
 from sb3_options import OptionPPO
+from sb3_options.deferral import PassThrough
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (8, 8, 3), np.uint8)
@@ -87,6 +88,14 @@ class Corridor(gym.Env):
     def step(self, action):
         self.t, self.x = self.t + 1, self.x + 2 * int(action) - 1
         return np.float32([self.x / 8]), float(self.x == 8), self.x in (0, 8), self.t == self.max_steps, {}
+
+
+class NoFinalObs(PassThrough):
+    """A VecEnv that does not report the observations that end its episodes."""
+
+    def step_wait(self):
+        *step, infos = self.venv.step_wait()
+        return *step, [{key: x for key, x in info.items() if key != "terminal_observation"} for info in infos]
 
 
 @dataclasses.dataclass

@@ -44,6 +44,7 @@ def test_rewards_are_the_same_also_after_saving_again(path):
 @files("-model.zip")
 def test_models_act_the_same(path):
     assert_same_actions(OptionPPO.load(path), outputs(path.parent, "pendulum"))
+    assert not OptionPPO.load(path).gamma_is_default
 
 
 @files("-trainer.zip")

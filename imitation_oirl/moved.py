@@ -6,6 +6,7 @@ import types
 from typing import Any
 
 MOVED = {
+    "imitation_oirl.algorithms.batched_pay": {"BatchPaidPPO": "sb3_options:OptionPPO"},
     "imitation_oirl.envs.planner": {"planner_demos": "imitation_oirl.envs.experts:expert_demos"},
     "imitation_oirl.algorithms.retraining": {
         "new_learner": "imitation_oirl.rl.learner:new_learner",

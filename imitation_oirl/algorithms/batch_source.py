@@ -9,13 +9,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from imitation_oirl.algorithms.pools import PastSteps, Pool, Rows, keep_recent
 from imitation_oirl.algorithms.recipe import Recipe
-from imitation_oirl.rewards.nets import RewardSpec, plain
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.nets import RewardSpec
+from imitation_oirl.rewards.steps import Steps, plain
 from imitation_oirl.skills import LabelledDemos
 from imitation_oirl.skills.labelled import draw_labels
 from imitation_oirl.skills.likelihood import action_log_probs, option_evidence
 from sb3_options import OptionPolicy
 from sb3_options.option_math import NO_OPTION
+from sb3_options.spaces import start_of
 
 _STORED_SHARE = 4
 _ABSORBING_ROWS = 20
@@ -107,7 +108,11 @@ class BatchSource:
             # An expert's mistakes would be the only examples of their endings, and so look ideal.
             absorbs = pool is not self.expert or spec.has_goals
             return pool.sample(
-                n_rows, absorbs * min(spec.absorbing_steps, _ABSORBING_ROWS), spec.final_obs_known, self.rng
+                n_rows,
+                absorbs * min(spec.absorbing_steps, _ABSORBING_ROWS),
+                spec.final_obs_known,
+                self.rng,
+                start_of(self.generator.action_space),
             )
 
         expert = draw(self.expert, size) if expert_samples is None else self._given(expert_samples, size)

@@ -23,7 +23,7 @@ from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.algorithms.turns import Progress
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.rewards.progress import ProgressMap
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.rl.rollouts import adopt_bounds
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import batches, compat

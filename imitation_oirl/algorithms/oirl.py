@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from imitation.algorithms import base
@@ -18,7 +17,6 @@ from imitation.util import networks
 from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
 from imitation_oirl.algorithms import checkpoint
@@ -34,7 +32,9 @@ from imitation_oirl.demos import load_demos
 from imitation_oirl.demos.environment import find_time_limit
 from imitation_oirl.rewards import ExportedReward, OptionRewardNet
 from imitation_oirl.rewards.nets import RewardSpec
-from imitation_oirl.rewards.wrapper import Steps, as_vec_env, check_fit, rebuild_stack, split_stack
+from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
+from imitation_oirl.rewards.steps import Steps
+from imitation_oirl.rewards.wrapper import check_fit
 from imitation_oirl.rl import logs, presets, rollouts
 from imitation_oirl.rl.recording import RecordingEnv
 from imitation_oirl.skills import LabelledDemos
@@ -55,7 +55,7 @@ class OIRL(AdversarialTrainer):
     It takes every keyword of imitation's ``AIRL``. The ones not listed here mean what they mean there.
 
     Args:
-        venv: The task: an SB3 VecEnv or a Gymnasium environment. Its reward never reaches a learner.
+        venv: The task: an SB3 VecEnv, or a Gymnasium Env or VectorEnv. Its reward never reaches a learner.
         demonstrations: Anything that ``load_demos`` takes, with raw observations.
         gen_algo: The learner. A flat one (PPO, SAC, TRPO, ...) counts as one option. By default, OptionPPO.
         reward_net: Trained in place, as the part of the reward that the options share. By default OIRL
@@ -69,7 +69,7 @@ class OIRL(AdversarialTrainer):
 
     def __init__(
         self,
-        venv: VecEnv | gym.Env,
+        venv: AnyEnv,
         demonstrations: Any = None,
         *,
         gen_algo: BaseAlgorithm | None = None,
@@ -128,8 +128,7 @@ class OIRL(AdversarialTrainer):
         logger = logs.make_logger(self.gen_algo, custom_logger, Path(log_dir, "summary") if init_tensorboard else None)
         base.BaseImitationAlgorithm.__init__(self, custom_logger=logger)
         self.allow_variable_horizon = True
-        self.venv_train = self.venv_wrapped = rebuild_stack(self._recorder, outer_wrappers)  # type: ignore[assignment]
-        self.gen_algo.set_env(self.venv_train)
+        self.venv_train = self.venv_wrapped = rollouts.attach_generator(self.gen_algo, self._recorder, outer_wrappers)  # type: ignore[assignment]
         self.gen_algo.set_logger(self.logger)
 
     def _default_generator(self) -> BaseAlgorithm:
@@ -175,7 +174,8 @@ class OIRL(AdversarialTrainer):
             self._cloner = Cloner(self.gen_algo.policy, demos, self.rng)
         self._demos, self._source.expert = demos, None
         heads = self._reward_net.heads
-        heads.spec = dataclasses.replace(heads.spec, final_obs_known=bool(demos.has_final_obs[demos.terminal].all()))
+        known = self._recorder.reports_final_obs and bool(demos.has_final_obs[demos.terminal].all())
+        heads.spec = dataclasses.replace(heads.spec, final_obs_known=known)
         endings = self.recipe.demo_endings
         mistakes = demos.endings_are_mistakes(heads.spec.gamma) if endings == "auto" else endings == "mistakes"
         heads.spec = dataclasses.replace(heads.spec, has_goals=bool(demos.terminal.any()) and not mistakes)
@@ -267,7 +267,7 @@ class OIRL(AdversarialTrainer):
             total_timesteps: Environment steps, the scout's included, rounded down to whole rounds. By
                 default the rest of an interrupted run, or else 300,000.
             callback: A function that gets each finished round's number, or SB3 callbacks, which see the
-                generator's steps. Returning False stops training.
+                generator's steps; SB3's periodic ones count the scout's too. Returning False stops training.
             checkpoint_path: Where to ``save`` every ``checkpoint_interval`` steps, and at the end.
             checkpoint_interval: In environment steps.
             progress_bar: Whether to show one.
@@ -318,8 +318,15 @@ class OIRL(AdversarialTrainer):
 
     def _train_round(self, n_steps: int, callback: BaseCallback) -> bool:
         if self._turns.scouts_turn(int(self._require_demos().lengths.max())):
+            before = self._progress.steps
             with self.logger.accumulate_means("scout"):
-                self._finish_turn(self._turns.run_scout(n_steps, self._unshaped_reward), from_scout=True)
+                pool = self._turns.run_scout(n_steps, self._unshaped_reward)
+            with self.logger.accumulate_means("gen"):
+                going = rollouts.count_other_steps(self.gen_algo, callback, self._progress.steps - before)
+            with self.logger.accumulate_means("scout"):
+                self._finish_turn(pool, from_scout=True)
+            if not going:
+                return False
         elif not self._train_generator(n_steps, callback):
             return False
         for _ in range(self.n_disc_updates_per_round):
@@ -360,6 +367,8 @@ class OIRL(AdversarialTrainer):
     def _finish_turn(self, pool: Pool | None, from_scout: bool) -> None:
         self.logger.dump(self.gen_algo.num_timesteps)
         self._correct_time_outs()
+        if not self._recorder.reports_final_obs:  # Both sides then end in the state before the last step.
+            self._reward_net.heads.spec = dataclasses.replace(self._reward_net.spec, final_obs_known=False)
         if pool is not None:
             self._source.add(pool, from_scout, self._progress.cloned and self.recipe.scout_share > 0)
             self._average.update(self._reward_net)
@@ -404,7 +413,7 @@ class OIRL(AdversarialTrainer):
         checkpoint.save(self, path)
 
     @classmethod
-    def load(cls, path: PathLike, venv: VecEnv | gym.Env, *, device: th.device | str = "auto", **kwargs: Any) -> "OIRL":
+    def load(cls, path: PathLike, venv: AnyEnv, *, device: th.device | str = "auto", **kwargs: Any) -> "OIRL":
         """Opens what ``save`` wrote. The file holds SB3 archives, which unpickle: open only files that you trust.
 
         Args:

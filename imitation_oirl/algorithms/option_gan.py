@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, cast
 
-import gymnasium as gym
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -28,6 +27,7 @@ from imitation_oirl.algorithms.pools import Rows, Steps
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.rewards.layers import Encoder, Tower
 from imitation_oirl.rewards.nets import RewardSpec
+from imitation_oirl.rewards.stacks import AnyEnv
 from imitation_oirl.rl.presets import generator_settings, policy_name
 from sb3_options import GridCNN
 from sb3_options.layers import is_symbolic_grid
@@ -140,7 +140,7 @@ class OptionGAN(OIRL):
     trains the gate. ``gen_algo`` defaults to ``gated_trpo(venv)``; any other generator ignores the gate.
     """
 
-    def __init__(self, venv: VecEnv | gym.Env, demonstrations: Any = None, **kwargs: Any) -> None:
+    def __init__(self, venv: AnyEnv, demonstrations: Any = None, **kwargs: Any) -> None:
         if kwargs.get("reward_net") is not None:
             raise ValueError("OptionGAN builds its own gated discriminator, and takes no reward_net.")
         kwargs["recipe"] = kwargs.get("recipe") or dataclasses.replace(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps
 from sb3_options import batches
 
 _STORE_ROWS = 200_000
@@ -53,7 +53,9 @@ class Pool:
         log_probs = np.zeros(len(index), np.float32) if self.log_probs is None else self.log_probs[index]
         return Rows(self.steps.take(index), options, log_probs, np.zeros(len(index), bool))
 
-    def sample(self, n_rows: int, absorbing_weight: float, final_obs_known: bool, rng: np.random.Generator) -> Rows:
+    def sample(
+        self, n_rows: int, absorbing_weight: float, final_obs_known: bool, rng: np.random.Generator, no_action: Any = 0
+    ) -> Rows:
         """Draws rows as if ``absorbing_weight`` steps in an absorbing state followed each termination."""
         mass = absorbing_weight * len(self._terminations)
         absorbing = rng.random(n_rows) < mass / (mass + len(self))
@@ -65,7 +67,7 @@ class Pool:
         steps = rows.steps
         source, target = (steps.next_obs, steps.obs) if final_obs_known else (steps.obs, steps.next_obs)
         batches.put(target, absorbing, batches.take(source, absorbing))
-        steps.acts[absorbing] = 0
+        steps.acts[absorbing] = no_action
         steps.terminated[absorbing] = False
         return rows._replace(absorbing=absorbing)
 

@@ -9,6 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from imitation_oirl.algorithms.pools import Pool, Rows
 from imitation_oirl.algorithms.recipe import Recipe
+from imitation_oirl.rewards.wrapper import RewardFn
 from imitation_oirl.rl import logs, rollouts
 from imitation_oirl.rl.learner import make_scout
 from imitation_oirl.rl.recording import RecordingEnv
@@ -58,9 +59,7 @@ class Turns:
 
     def restart_episodes(self) -> None:
         """Makes the next rollout begin new episodes, seeded from the run's seed and step."""
-        for learner in (self.generator, self.scout):
-            if learner is not None:
-                learner._last_obs = None
+        self.env.learner = None
         self.env.seed(int(np.random.default_rng([self.progress.seed, self.progress.steps]).integers(2**31)))
 
     def new_scout(self) -> OptionPPO:
@@ -69,14 +68,13 @@ class Turns:
         self.scout.set_logger(self.generator.logger)
         return self.scout
 
-    def run_scout(self, n_steps: int, reward_fn: rollouts.RewardFn) -> Pool | None:
-        """Trains the scout. Its steps count as the generator's too, so logs and budgets show all that was used."""
+    def run_scout(self, n_steps: int, reward_fn: RewardFn) -> Pool | None:
+        """Trains the scout."""
         progress, before = self.progress, self.progress.steps
         scout = self.scout or self.new_scout()
         planned = max(n_steps, int(self.recipe.scout_share * progress.run_end) - progress.scout_steps)
         pool, _ = self.run(scout, n_steps, rollouts.start_learning(scout, [], planned), reward_fn)
         progress.scout_steps += progress.steps - before
-        self.generator.num_timesteps += progress.steps - before
         return pool
 
     def run(

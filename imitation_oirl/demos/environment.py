@@ -9,6 +9,7 @@ from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
 from imitation_oirl.demos.records import is_obs
+from sb3_options.vector_env import from_vector_env
 
 TEXT_ADVICE = (
     "For MiniGrid, wrap the environment in imitation_oirl.envs.GridObservation or minigrid.wrappers.ImgObsWrapper, "
@@ -18,6 +19,7 @@ TEXT_ADVICE = (
 
 def raw_spaces(env: gym.Env | VecEnv) -> dict[str, spaces.Space]:
     """Returns the spaces below any ``VecNormalize`` or ``VecTransposeImage``, keyed like ``Episode.arrays``."""
+    env = from_vector_env(env)
     if not isinstance(env, gym.Env | VecEnv):
         raise TypeError(f"env must be a Gymnasium environment or an SB3 VecEnv, not {type(env).__name__}.")
     raw = layer = env
@@ -31,7 +33,9 @@ def raw_spaces(env: gym.Env | VecEnv) -> dict[str, spaces.Space]:
     for key, space in found.items():
         if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             text = is_obs(key) and space.dtype is not None and space.dtype.kind == "U"
-            advice = TEXT_ADVICE if text else "Flatten it with a wrapper."
+            advice = (
+                TEXT_ADVICE if text else "Flatten it with a wrapper, such as gymnasium.wrappers.FlattenObservation."
+            )
             raise ValueError(
                 f"The environment's {key!r} is a {type(space).__name__}, but only Box, Discrete, MultiDiscrete, "
                 f"MultiBinary and a flat Dict of such observations can be learned from. {advice}"
@@ -41,6 +45,7 @@ def raw_spaces(env: gym.Env | VecEnv) -> dict[str, spaces.Space]:
 
 def find_time_limit(env: gym.Env | VecEnv) -> int | None:
     """Returns the step at which episodes are cut off: by the spec, a ``TimeLimit`` or MiniGrid's ``max_steps``."""
+    env = from_vector_env(env)
     limits = _limits_of_vec_env(env.unwrapped) if isinstance(env, VecEnv) else _limits_of_env(env)
     return min((int(limit) for limit in limits if isinstance(limit, Integral) and int(limit) > 0), default=None)
 

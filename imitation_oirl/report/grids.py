@@ -16,7 +16,7 @@ from imitation_oirl.envs.grid_observation import agent_cells, grid_space, with_a
 from imitation_oirl.report.rewards import option_rewards
 from imitation_oirl.report.style import add_color_bar, add_option_legend, option_color
 from imitation_oirl.rewards import ExportedReward
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps
 
 World = str | np.ndarray
 """A task's id, or one of its observations."""

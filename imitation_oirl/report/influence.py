@@ -13,7 +13,7 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from imitation_oirl.report.rewards import option_rewards
 from imitation_oirl.report.style import EXPERT, INK, add_color_bar, option_color
 from imitation_oirl.rewards import ExportedReward
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps
 from sb3_options import batches
 from sb3_options.layers import is_symbolic_grid
 

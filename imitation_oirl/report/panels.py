@@ -12,7 +12,7 @@ from imitation_oirl.report.findings import listed
 from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
 from imitation_oirl.report.style import EXPERT, INK, MUTED, add_legend_above
 from imitation_oirl.rewards import ExportedReward
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.skills import OptionLabels
 
 _TIMELINES, _PATHS, _RESPONSES, _MAPS, _PICTURES = 24, 12, 3, 8, 2

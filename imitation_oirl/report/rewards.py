@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 
 from imitation_oirl.report.style import ACCENT, INK
 from imitation_oirl.rewards import ExportedReward
-from imitation_oirl.rewards.nets import plain
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps, plain
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import batches
 

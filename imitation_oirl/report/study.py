@@ -14,7 +14,7 @@ from imitation_oirl.report.curves import RETURN, Metrics, find_curve, late_mean
 from imitation_oirl.report.influence import Input, input_influence, reward_inputs
 from imitation_oirl.report.rewards import pay_rates, steps_of
 from imitation_oirl.rewards import ExportedReward
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.runs import Run, folder
 from imitation_oirl.runs.evaluating import EVALUATION_SEED
 from imitation_oirl.runs.policies import Player

@@ -1,4 +1,4 @@
-"""Reward networks, the exported reward, its file, and paying it in another environment."""
+"""Reward networks, the exported reward, its file, and giving it in another environment."""
 
 from imitation_oirl.rewards.exported import ExportedReward
 from imitation_oirl.rewards.nets import OptionRewardNet

@@ -9,8 +9,9 @@ from gymnasium import spaces
 from imitation.rewards import reward_nets
 from torch import nn
 
-from imitation_oirl.rewards.nets import AbsorbingRewardNet, RewardHeads, RewardSpec, plain
+from imitation_oirl.rewards.nets import AbsorbingRewardNet, RewardHeads, RewardSpec
 from imitation_oirl.rewards.progress import ProgressMap
+from imitation_oirl.rewards.steps import also_single_steps, plain
 from sb3_options import batches
 
 
@@ -76,6 +77,7 @@ class ExportedReward(AbsorbingRewardNet):
             rewards = rewards + done * self.spec.absorbing_steps * absorbed
         return self.scale * rewards.mean(0) + self.offset * (1 + self.spec.absorbing_steps * done)
 
+    @also_single_steps
     def predict_processed(
         self, state: Any, action: Any, next_state: Any, done: Any, done_is_terminal: bool = False, **kwargs: Any
     ) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from imitation.data import types
 from imitation.rewards import reward_nets
 from imitation.util import networks, util
 from stable_baselines3.common import preprocessing
@@ -15,8 +14,10 @@ from torch import nn
 
 from imitation_oirl.rewards.layers import Encoder, Tower
 from imitation_oirl.rewards.progress import ProgressMap
+from imitation_oirl.rewards.steps import also_single_steps, plain
 from sb3_options import batches
 from sb3_options.option_math import pick
+from sb3_options.spaces import preprocess, start_of
 
 _MAX_ABSORBING_STEPS = 1000
 _FAILURE_MARGIN = 0.5
@@ -128,11 +129,6 @@ class RewardHeads(nn.Module):
         return RewardParts(own.squeeze(-1) if shared is None else shared, residuals, gate_logits, ending.squeeze(-1))
 
 
-def plain(obs: Any) -> Any:
-    """An array, or a dict of arrays in place of imitation's ``DictObs``."""
-    return obs.unwrap() if isinstance(obs, types.DictObs) else obs
-
-
 def without_shaping(net: reward_nets.RewardNet) -> reward_nets.RewardNet:
     """A view of a net, on the same weights, that keeps every wrapper except shaping."""
     if isinstance(net, reward_nets.ShapedRewardNet):
@@ -179,12 +175,12 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
         return action if self.uses_actions else self._no_actions(len(action))
 
     def _no_actions(self, n_rows: int) -> np.ndarray:
-        return np.zeros((n_rows, *(self.action_space.shape or ())), self.action_space.dtype)
+        return np.full((n_rows, *(self.action_space.shape or ())), start_of(self.action_space), self.action_space.dtype)
 
     def _prepare(self, batch: Any, space: spaces.Space) -> Any:
         device = self.heads.encoder.mean.device
         tensors = batches.map_obs(lambda array: util.safe_to_tensor(array).to(device), plain(batch))
-        return preprocessing.preprocess_obs(tensors, space, self.normalize_images)
+        return preprocess(tensors, space, self.normalize_images)
 
     def prepare_obs(self, obs: Any) -> Any:
         """Raw observations, preprocessed for the heads."""
@@ -201,9 +197,14 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
             util.safe_to_tensor(done).to(self.heads.encoder.mean),
         )
 
+    @also_single_steps
     def predict_th(self, state: Any, action: Any, next_state: Any, done: Any) -> th.Tensor:
         with th.no_grad(), networks.evaluating(self):
             return self(*self.preprocess(state, action, next_state, done))
+
+    @also_single_steps
+    def predict(self, state: Any, action: Any, next_state: Any, done: Any) -> np.ndarray:
+        return self.predict_th(state, action, next_state, done).cpu().numpy()
 
     def parts(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> RewardParts:
         """The unshaped outputs for preprocessed rows."""

@@ -10,19 +10,18 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from imitation.rewards import reward_nets
-from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.rewards import stock_nets
 from imitation_oirl.rewards.exported import ExportedReward
 from imitation_oirl.rewards.nets import RewardSpec, without_shaping
 from imitation_oirl.rewards.progress import ProgressMap
+from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
 from imitation_oirl.rewards.stored_spaces import build_space, describe_space
-from imitation_oirl.rewards.wrapper import as_vec_env, check_fit, split_stack
+from imitation_oirl.rewards.wrapper import check_fit
 
 FORMAT = "sb3-oirl reward"
 FORMAT_VERSION = 2
@@ -75,7 +74,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nd
 
 def load_reward(
     path: str | os.PathLike[str],
-    env: gym.Env | VecEnv | None = None,
+    env: AnyEnv | None = None,
     *,
     reward_net: reward_nets.RewardNet | None = None,
     device: th.device | str = "cpu",

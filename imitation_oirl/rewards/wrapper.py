@@ -1,134 +1,111 @@
-"""Paying a learned reward in place of an environment's own."""
+"""Giving a learned reward in place of an environment's own."""
 
-import copy
+import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from imitation.rewards import reward_nets
-from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import VecEnv
 
-from imitation_oirl.demos.environment import raw_spaces
 from imitation_oirl.rewards.exported import ExportedReward
 from imitation_oirl.rewards.layers import has_columns
 from imitation_oirl.rewards.nets import layers_of
+from imitation_oirl.rewards.stacks import AnyEnv, OpaqueWrapper, as_vec_env, rebuild_stack, split_stack
+from imitation_oirl.rewards.steps import Steps
 from sb3_options import batches
+from sb3_options.deferral import DeferrableRewards
 from sb3_options.layers import is_symbolic_grid
+from sb3_options.spaces import has_offset
+from sb3_options.vector_env import final_observation
 
-_MEMORY_BYTES = 2**25
+_CACHE_BYTES = 2**25
 
+RewardFn = Callable[[Steps, np.ndarray | None], np.ndarray]
+"""The rewards (B,) of steps, given the options (B,) that acted or None."""
 
-class Steps(NamedTuple):
-    """Transitions in raw units. Each field's first axis runs over them."""
-
-    obs: Any
-    acts: np.ndarray
-    next_obs: Any
-    terminated: np.ndarray
-    """True at real terminations, and False at time-outs."""
-
-    def take(self, index: Any) -> "Steps":
-        """Some of the transitions."""
-        return Steps(*(batches.take(field, index) for field in self))
-
-    @staticmethod
-    def join(parts: "list[Steps]") -> "Steps":
-        """All the parts' transitions, in order."""
-        return Steps(*(batches.concatenate(list(field)) for field in zip(*parts, strict=True)))
+HER_REFUSAL = (
+    "HerReplayBuffer cannot train on a learned reward: it scores relabelled goals with the environment's own "
+    "compute_reward. Use the default replay buffer."
+)
 
 
-class LearnedRewardEnv(VecEnvWrapper):
-    """Pays ``reward_fn(steps)``. The environment's own reward stays in ``info["original_env_rew"]``."""
+class LearnedRewardEnv(OpaqueWrapper, DeferrableRewards):
+    """Gives ``reward_fn``'s rewards. The environment's own reward stays in ``info["original_env_rew"]``.
 
-    def __init__(self, venv: VecEnv, reward_fn: Callable[[Steps], np.ndarray]) -> None:
+    Args:
+        venv: The environment, with raw observations.
+        reward_fn: It must depend on its arguments alone, since OptionPPO calls it once per rollout.
+            None keeps the environment's own reward.
+
+    Attributes:
+        last_obs: The latest observations.
+        reports_final_obs: False once an episode has terminated without a ``terminal_observation``.
+    """
+
+    def __init__(self, venv: VecEnv, reward_fn: RewardFn | None) -> None:
         super().__init__(venv)
         self.reward_fn = reward_fn
-        self._obs: Any = None
+        self.last_obs: Any = None
+        self.reports_final_obs = True
+        self._checks_actions = has_offset(venv.action_space)
 
     def reset(self) -> Any:
         obs = self.venv.reset()
-        self._obs = batches.map_obs(np.array, obs)
+        self.last_obs, self.reset_infos = batches.map_obs(np.array, obs), self.venv.reset_infos
         return obs
 
     def step_async(self, actions: np.ndarray) -> None:
-        if self._obs is None:
+        if self.last_obs is None:
             raise RuntimeError("Reset the wrapped environment before its first step.")
         self._actions = np.array(actions)
-        self.venv.step_async(actions)
+        if self._checks_actions and not all(map(self.action_space.contains, self._actions.astype(np.int64))):
+            raise ValueError(
+                f"The actions {self._actions.tolist()} are not all in {self.action_space}. "
+                "SB3's own algorithms count actions from 0: use OptionPPO or new_learner."
+            )
 
     def step_wait(self) -> Any:
-        obs, own_rewards, dones, infos = self.venv.step_wait()
-        previous, self._obs = self._obs, batches.map_obs(np.array, obs)
-        next_obs, terminated = self._obs, dones.copy()
+        obs, own_rewards, dones, infos = self.venv.step(self._actions.copy())
+        previous, self.last_obs = self.last_obs, batches.map_obs(np.array, obs)
+        next_obs, terminated = self.last_obs, np.array(dones, bool)
         if dones.any():
             next_obs = batches.map_obs(np.array, obs)
             for index in np.flatnonzero(dones):
-                terminated[index] = not infos[index].get("TimeLimit.truncated", False)
-                batches.put(next_obs, index, infos[index]["terminal_observation"])
+                info = infos[index]
+                terminated[index] = not info.get("TimeLimit.truncated", False)
+                if terminated[index] and info.get("terminal_observation") is None:
+                    self._note_missing_final_obs()
+                info["terminal_observation"] = final_observation(info, batches.take(previous, index))
+                batches.put(next_obs, index, info["terminal_observation"])
         for info, reward in zip(infos, own_rewards, strict=True):
             info["original_env_rew"] = reward
-        return obs, self.reward_fn(Steps(previous, self._actions, next_obs, terminated)), dones, infos
+        return obs, self._step_rewards(Steps(previous, self._actions, next_obs, terminated), own_rewards), dones, infos
 
+    def _note_missing_final_obs(self) -> None:
+        if self.reports_final_obs:
+            warnings.warn(
+                "An episode ended without info['terminal_observation'], so the observation before it stands in.",
+                stacklevel=2,
+            )
+        self.reports_final_obs = False
 
-class _Innermost(VecEnv):
-    """Shows a stack of wrappers as one bare environment.
+    def _step_rewards(self, steps: Steps, own_rewards: np.ndarray) -> np.ndarray:
+        if self.deferred is not None:
+            self.deferred.append((steps, np.array(own_rewards)))
+            return np.zeros(self.num_envs, np.float32)
+        return own_rewards if self.reward_fn is None else self.reward_fn(steps, None)
 
-    SB3 copies normalisation statistics to an evaluation environment by walking both stacks in step, and
-    fails if the training stack is the deeper one.
-    """
+    def batch_rewards(self, deferred: list[Any], options: np.ndarray | None) -> np.ndarray:
+        steps, own_rewards = map(list, zip(*deferred, strict=True))
+        return np.concatenate(own_rewards) if self.reward_fn is None else self.reward_fn(Steps.join(steps), options)
 
-    def __init__(self, venv: VecEnv) -> None:
-        self.venv = venv
-        super().__init__(venv.num_envs, venv.observation_space, venv.action_space)
-
-
-for _name in (*VecEnv.__abstractmethods__, "seed", "set_options", "get_images", "render"):
-    setattr(_Innermost, _name, lambda self, *args, _name=_name, **kwargs: getattr(self.venv, _name)(*args, **kwargs))
-_Innermost.__abstractmethods__ = frozenset()
-
-
-def as_vec_env(env: gym.Env | VecEnv) -> VecEnv:
-    """A VecEnv as it is, or one that holds a Gymnasium environment."""
-    raw_spaces(env)  # It names what cannot be learned from, where SB3 would fail obscurely.
-    return env if isinstance(env, VecEnv) else DummyVecEnv([lambda: Monitor(env)])
-
-
-def split_stack(venv: VecEnv) -> tuple[VecEnv, list[VecEnvWrapper]]:
-    """The layer that gives raw observations, and the wrappers above it from the inside out."""
-    layers = [venv]
-    while isinstance(layers[-1], VecEnvWrapper):
-        layers.append(layers[-1].venv)
-    normalizers = [depth for depth, layer in enumerate(layers) if isinstance(layer, VecNormalize)]
-    depth = normalizers[-1] + 1 if normalizers else 0
-    while isinstance(layers[depth], VecTransposeImage):
-        depth += 1
-    above: list[Any] = layers[:depth][::-1]
-    for wrapper in above:
-        if not isinstance(wrapper, VecTransposeImage) and _shapes(wrapper.observation_space) != _shapes(
-            wrapper.venv.observation_space
-        ):
-            raise ValueError(f"{type(wrapper).__name__} reshapes normalised observations. Put VecNormalize outside it.")
-    return layers[depth], above
-
-
-def rebuild_stack(inner: VecEnv, above: list[VecEnvWrapper]) -> VecEnv:
-    """Puts copies of wrappers around another environment. They share observation statistics with the originals."""
-    venv = _Innermost(inner) if any(isinstance(wrapper, VecNormalize) for wrapper in above) else inner  # type: ignore[abstract]
-    for wrapper in above:
-        twin = object.__new__(type(wrapper))
-        twin.__dict__.update(
-            {name: copy.copy(x) if isinstance(x, np.ndarray) else x for name, x in vars(wrapper).items()}
-        )
-        twin.venv = venv
-        if isinstance(twin, VecNormalize):
-            twin.ret_rms = RunningMeanStd(shape=())
-        venv = twin
-    return venv
+    def env_method(self, method_name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        if method_name == "compute_reward":
+            raise ValueError(HER_REFUSAL)
+        return super().env_method(method_name, *args, **kwargs)
 
 
 def _shapes(space: spaces.Space) -> Any:
@@ -148,6 +125,11 @@ def check_fit(reward: reward_nets.RewardNet, venv: VecEnv) -> None:
     for name, learned, offered in pairs:
         if _shapes(learned) != _shapes(offered) or _pictures(learned) != _pictures(offered):
             raise ValueError(f"The reward was learned on {name} in {learned}, but this environment's are in {offered}.")
+    theirs = type(layers_of(reward)[-1]).preprocess is reward_nets.RewardNet.preprocess
+    if theirs and (offset := next(filter(has_offset, (venv.observation_space, venv.action_space)), None)) is not None:
+        raise ValueError(
+            f"imitation's reward nets count discrete values from 0, but {offset} does not. Use OIRL's own."
+        )
 
 
 def _pictures(space: spaces.Space) -> list[tuple[bool, bool]]:
@@ -156,26 +138,26 @@ def _pictures(space: spaces.Space) -> list[tuple[bool, bool]]:
     return [(is_image_space(part), is_symbolic_grid(part)) for part in parts]
 
 
-def _remembering(reward_fn: Callable[[Steps], np.ndarray]) -> Callable[[Steps], np.ndarray]:
+def _cached(reward_fn: RewardFn) -> RewardFn:
     """Computes a frozen reward once per distinct step."""
     known: dict[bytes, np.floating] = {}
 
-    def remembered(steps: Steps) -> np.ndarray:
+    def cached(steps: Steps, options: np.ndarray | None) -> np.ndarray:
         keys = [b"".join(part.tobytes() for part in step) for step in zip(*steps, strict=True)]
-        if len(known) * len(keys[0]) > _MEMORY_BYTES:
+        if len(known) * len(keys[0]) > _CACHE_BYTES:
             known.clear()
-        if new := [index for index, key in enumerate(keys) if key not in known]:
-            known.update(zip((keys[index] for index in new), reward_fn(steps.take(new)), strict=True))
+        if new := {key: index for index, key in enumerate(keys) if key not in known}:
+            known.update(zip(new, reward_fn(steps.take(list(new.values())), None), strict=True))
         return np.array([known[key] for key in keys])
 
-    return remembered
+    return cached
 
 
-def with_reward(env: gym.Env | VecEnv, reward: reward_nets.RewardNet) -> VecEnv:
-    """An environment that pays a learned reward, for any SB3 algorithm.
+def with_reward(env: AnyEnv, reward: reward_nets.RewardNet) -> VecEnv:
+    """An environment that gives a learned reward, for any SB3 algorithm.
 
     The reward sees raw observations, also below a ``VecNormalize``, and time-outs do not count as
-    ``done`` for it. ``Monitor`` wrappers go on reporting the environment's own reward.
+    ``done`` for it. ``Monitor`` and ``VecMonitor`` go on reporting the environment's own reward.
 
     Args:
         env: The target task. It is left as it is.
@@ -185,8 +167,8 @@ def with_reward(env: gym.Env | VecEnv, reward: reward_nets.RewardNet) -> VecEnv:
     check_fit(reward, raw)
     keywords: Any = {"done_is_terminal": True} if isinstance(reward, ExportedReward) else {"update_stats": False}
 
-    def reward_fn(steps: Steps) -> np.ndarray:
+    def reward_fn(steps: Steps, options: np.ndarray | None) -> np.ndarray:
         return reward.predict_processed(*steps, **keywords)
 
     repeats = isinstance(reward, ExportedReward) and is_symbolic_grid(raw.observation_space)
-    return rebuild_stack(LearnedRewardEnv(raw, _remembering(reward_fn) if repeats else reward_fn), above)
+    return rebuild_stack(LearnedRewardEnv(raw, _cached(reward_fn) if repeats else reward_fn), above)

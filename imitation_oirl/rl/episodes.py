@@ -7,6 +7,7 @@ from imitation.data.types import TrajectoryWithRew, maybe_wrap_in_dictobs
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_options import batches
+from sb3_options.vector_env import final_observation
 
 
 def run_episodes(
@@ -34,9 +35,12 @@ def run_episodes(
         for index in np.flatnonzero(wanted):
             running[index].append((batches.take(previous, index), actions[index], rewards[index]))
             if dones[index]:
-                before, taken, paid = zip(*running[index], strict=True)
-                observations = maybe_wrap_in_dictobs(batches.stack([*before, infos[index]["terminal_observation"]]))
+                before, taken, earned = zip(*running[index], strict=True)
+                final = final_observation(infos[index], before[-1])
+                observations = maybe_wrap_in_dictobs(batches.stack([*before, final]))
                 terminal = not infos[index].get("TimeLimit.truncated", False)
-                episodes.append(TrajectoryWithRew(observations, np.array(taken), None, terminal, np.array(paid, float)))
+                episodes.append(
+                    TrajectoryWithRew(observations, np.array(taken), None, terminal, np.array(earned, float))
+                )
                 running[index], wanted[index] = [], wanted[index] - 1
     return episodes

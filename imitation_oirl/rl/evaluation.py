@@ -4,21 +4,19 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from imitation.data.types import Trajectory
 from imitation.rewards import reward_nets
-from stable_baselines3.common.preprocessing import preprocess_obs
-from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.demos import load_demos
 from imitation_oirl.rewards.layers import Encoder
-from imitation_oirl.rewards.wrapper import as_vec_env, split_stack
+from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
 from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import OptionPPO, batches
+from sb3_options.spaces import preprocess
 
 _COMPARED_STATES = 2000
 
@@ -54,7 +52,7 @@ def energy_distance(first: th.Tensor, second: th.Tensor) -> float:
 
 def evaluate_reward(
     reward: reward_nets.RewardNet,
-    env: VecEnv | gym.Env,
+    env: AnyEnv,
     demos: Any,
     total_timesteps: int = 300_000,
     *,
@@ -84,7 +82,7 @@ def evaluate_reward(
     states = batches.to_tensor(
         batches.concatenate([_visited(group, horizon, rng) for group in episodes]), th.device("cpu")
     )
-    encoder, states = Encoder(venv.observation_space, 1), preprocess_obs(states, venv.observation_space)
+    encoder, states = Encoder(venv.observation_space, 1), preprocess(states, venv.observation_space)
     encoder.fit(batches.take(states, slice(2 * _COMPARED_STATES)), rate=1.0)
     expert, *others = encoder(states)[0].split(_COMPARED_STATES)
     before, after = (energy_distance(expert, points) for points in others)

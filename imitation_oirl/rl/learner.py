@@ -3,20 +3,19 @@
 import copy
 from typing import Any
 
-import gymnasium as gym
 from gymnasium import spaces
 from imitation.rewards import reward_nets
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from imitation_oirl.rewards.wrapper import as_vec_env, split_stack, with_reward
-from imitation_oirl.rl.batched_pay import BatchPaidPPO
+from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
+from imitation_oirl.rewards.wrapper import with_reward
 from imitation_oirl.rl.presets import cold_settings, learner_settings, policy_name
 from imitation_oirl.rl.recording import RecordingEnv
 from sb3_options import OptionPolicy, OptionPPO
 
 
 def new_learner(
-    env: VecEnv | gym.Env,
+    env: AnyEnv,
     reward: reward_nets.RewardNet | None,
     seed: int | None = None,
     *,
@@ -56,7 +55,7 @@ def _warm_learner(venv: VecEnv, source: OptionPolicy, **kwargs: Any) -> OptionPP
     if normalizer is not None and statistics:
         venv.obs_rms = copy.deepcopy(normalizer.obs_rms)
     given: dict[str, Any] = {"n_options": source.n_options, "use_sde": source.use_sde, "policy_kwargs": design}
-    model = BatchPaidPPO(type(source), venv, **kwargs | given)
+    model = OptionPPO(type(source), venv, **kwargs | given)
     weights, fresh = model.policy.state_dict(), ("value_net", "mlp_extractor.value_net", "log_std")
     if {name: x.shape for name, x in source.state_dict().items()} != {name: x.shape for name, x in weights.items()}:
         raise ValueError(
@@ -73,7 +72,7 @@ def cold_learner(venv: VecEnv, normalize_rewards: bool, **changes: Any) -> Optio
     vectors = policy == "MlpPolicy" and isinstance(venv.observation_space, spaces.Box)
     if vectors or normalize_rewards:
         venv = VecNormalize(venv, norm_obs=vectors, norm_reward=normalize_rewards)
-    return BatchPaidPPO(policy, venv, **cold_settings(venv, **changes))
+    return OptionPPO(policy, venv, **cold_settings(venv, **changes))
 
 
 def make_scout(generator: OptionPPO, env: RecordingEnv, changes: dict[str, Any]) -> OptionPPO:

@@ -1,109 +1,101 @@
-"""The environment that the learners train in: it records their steps, and pays the learned reward."""
+"""The environment that a trainer's learners share: it gives them a learned reward, and records their steps."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from imitation_oirl.rewards.wrapper import LearnedRewardEnv, Steps
+from imitation_oirl.rewards.steps import Steps
+from imitation_oirl.rewards.wrapper import LearnedRewardEnv, RewardFn
+from imitation_oirl.rl.outside_use import UseDetector
 from sb3_options import batches
 
 
-class _CountedMethod:
-    """A method that counts its calls."""
-
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self.method, self.n_calls = method, 0
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.n_calls += 1
-        return self.method(*args, **kwargs)
-
-
 class RecordingEnv(LearnedRewardEnv):
-    """Pays ``reward_fn`` per step, except while it records a rollout whose rewards are computed afterwards.
+    """Records the steps between ``start`` and ``stop``.
 
-    It notices when someone else, such as ``evaluate_policy``, has used the environment. A step that
-    follows such use is replaced by a reset, which the learner sees as a time-out and which is never
-    recorded as valid.
+    A step that follows someone else's use of the environment is replaced by a reset. The learner sees that as a
+    time-out, and ``stop`` marks it as a step that did not happen.
+
+    Args:
+        venv: The raw environment.
+        reward_fn: The reward outside recordings. None is the environment's own.
+
+    Attributes:
+        learner: Whose episodes are running. Any other learner, and after None any at all, must reset first.
+        episode_steps: How many steps each copy's episode has had, (n_envs,).
+        time_limit: The length of the longest episode that has been seen to time out.
     """
 
-    def __init__(self, venv: VecEnv, reward_fn: Callable[[Steps], np.ndarray] | None) -> None:
-        super().__init__(venv, self._record)
-        self._pay = reward_fn
-        self._deferring = False
-        self._recorded: list[Steps] | None = None
-        self._invalid: list[int] = []
-        base = venv.unwrapped
-        for name in ("reset", "step_async"):
-            if not isinstance(getattr(base, name), _CountedMethod):
-                setattr(base, name, _CountedMethod(getattr(base, name)))
-        self._counters: Any = (base.reset, base.step_async)
-        self._own_calls = -1
-        self._ages = np.zeros(self.num_envs, int)
+    def __init__(self, venv: VecEnv, reward_fn: RewardFn | None) -> None:
+        super().__init__(venv, reward_fn)
+        self.learner: Any = None
+        self.episode_steps = np.zeros(self.num_envs, int)
         self.time_limit: int | None = None
-        """The length of the longest episode that has been seen to time out."""
-
-    def _n_calls(self) -> int:
-        return self._counters[0].n_calls + self._counters[1].n_calls
+        self._default_reward_fn = reward_fn
+        self._recorded: list[Steps] | None = None
+        self._skipped: list[int] = []
+        self._detector = UseDetector(venv)
+        self._steps_to_learn_from = 2
 
     @property
-    def disturbed(self) -> bool:
-        """Whether the episodes have moved on since this wrapper last recorded them."""
-        return self._own_calls != self._n_calls()
+    def used_elsewhere(self) -> bool:
+        """Whether the episodes have moved on since the last recorded step."""
+        return self._detector.used
 
-    def start(self, defer_rewards: bool) -> None:
-        """Starts recording. With ``defer_rewards``, steps pay 0."""
-        self._recorded, self._invalid, self._deferring = [], [], defer_rewards
+    def start(self, reward_fn: RewardFn | None) -> None:
+        """Starts recording from the present state, with this reward. None is the environment's own."""
+        self._recorded, self._skipped, self.reward_fn = [], [], reward_fn
+        self._detector.mark()
 
     def stop(self) -> tuple[Steps, np.ndarray] | None:
         """Ends recording. Returns the steps, time by time, and which of them really happened; or None if none did."""
-        recorded, self._recorded, self._deferring = self._recorded, None, False
+        recorded, self._recorded, self.reward_fn = self._recorded, None, self._default_reward_fn
         if not recorded:
             return None
-        valid = np.ones((len(recorded), self.num_envs), bool)
-        valid[self._invalid] = False
-        return Steps.join(recorded), valid.ravel()
+        happened = np.ones((len(recorded), self.num_envs), bool)
+        happened[self._skipped] = False
+        return Steps.join(recorded), happened.ravel()
 
     def reset(self) -> Any:
-        obs = super().reset()
-        self._ages[:] = 0
-        self._own_calls = self._n_calls() if self._recorded is not None else -1
+        with self._detector.learning(stepping=False):
+            obs = super().reset()
+        self.episode_steps[:] = 0
         return obs
 
-    def step_async(self, actions: np.ndarray) -> None:
-        self._restarting = self._recorded is not None and self.disturbed
-        if self._restarting:
-            self._actions = np.array(actions)
-        else:
-            super().step_async(actions)
-
     def step_wait(self) -> Any:
-        if self._restarting:
-            return self._restart()
-        obs, rewards, dones, infos = super().step_wait()
-        if self._recorded is not None:
-            self._own_calls = self._n_calls()
-            self._ages += 1
-            for index in np.flatnonzero(dones):
-                if infos[index].get("TimeLimit.truncated"):
-                    self.time_limit = max(self.time_limit or 0, int(self._ages[index]))
-                self._ages[index] = 0
-        if self._pay is None:
-            rewards = np.array([info["original_env_rew"] for info in infos])
+        if self._recorded is not None and self._detector.used:
+            return self._reset_in_place_of_a_step(self._recorded)
+        if self._steps_to_learn_from:
+            self._steps_to_learn_from -= 1
+            with self._detector.learning(stepping=True):
+                obs, rewards, dones, infos = super().step_wait()
+        else:
+            obs, rewards, dones, infos = super().step_wait()
+        self.episode_steps += 1
+        if dones.any():
+            timed_out = [index for index in np.flatnonzero(dones) if infos[index].get("TimeLimit.truncated")]
+            if timed_out and self._recorded is not None:
+                self.time_limit = max(self.time_limit or 0, int(self.episode_steps[timed_out].max()))
+            self.episode_steps[dones] = 0
+        if self._recorded is None:
+            self._detector.forget()
+        else:
+            self._detector.mark()
         return obs, rewards, dones, infos
 
-    def _restart(self) -> Any:
-        last, stay = self._obs, np.zeros(self.num_envs, bool)
-        self._invalid.append(len(self._recorded or ()))
-        rewards = self._record(Steps(last, self._actions, last, stay))
+    def _reset_in_place_of_a_step(self, recorded: list[Steps]) -> Any:
+        last, nowhere = self.last_obs, np.zeros(self.num_envs, bool)
+        self._skipped.append(len(recorded))
+        rewards = self._step_rewards(Steps(last, self._actions, last, nowhere), np.zeros(self.num_envs, np.float32))
         infos = [
             {"TimeLimit.truncated": True, "terminal_observation": batches.take(last, i)} for i in range(self.num_envs)
         ]
-        return self.reset(), rewards, ~stay, infos
+        obs = self.reset()
+        self._detector.mark()
+        return obs, rewards, ~nowhere, infos
 
-    def _record(self, steps: Steps) -> np.ndarray:
+    def _step_rewards(self, steps: Steps, own_rewards: np.ndarray) -> np.ndarray:
         if self._recorded is not None:
             self._recorded.append(steps)
-        return np.zeros(self.num_envs, np.float32) if self._deferring or self._pay is None else self._pay(steps)
+        return super()._step_rewards(steps, own_rewards)

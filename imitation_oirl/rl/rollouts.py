@@ -4,24 +4,37 @@ Calling ``learn`` every round would restart schedules and callbacks, and would n
 step. Here an on-policy learner's rewards are computed once per rollout.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CallbackList,
+    CheckpointCallback,
+    ConvertCallback,
+    EvalCallback,
+    EveryNTimesteps,
+    ProgressBarCallback,
+)
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from imitation_oirl.rewards.wrapper import Steps
-from imitation_oirl.rl.batched_pay import add_rewards
+from imitation_oirl.rewards.stacks import rebuild_stack
+from imitation_oirl.rewards.steps import Steps
+from imitation_oirl.rewards.wrapper import HER_REFUSAL, RewardFn
 from imitation_oirl.rl.recording import RecordingEnv
 from imitation_oirl.skills.likelihood import STOCHASTIC_POLICIES
 from sb3_options import OptionPPO
+from sb3_options.deferral import deferring_rewards
+from sb3_options.spaces import has_offset
 
-RewardFn = Callable[[Steps, np.ndarray | None], np.ndarray]
+_PERIODIC_CALLBACKS = (CheckpointCallback, EvalCallback, EveryNTimesteps, ProgressBarCallback)
 
 
 def check_generator(algo: Any, venv: VecEnv) -> None:
@@ -41,8 +54,26 @@ def check_generator(algo: Any, venv: VecEnv) -> None:
         )
     if not isinstance(algo.policy, STOCHASTIC_POLICIES) and not hasattr(getattr(algo, "actor", None), "action_dist"):
         raise TypeError(f"{name} cannot be the generator: the discriminator needs a stochastic policy's probabilities.")
+    if isinstance(getattr(algo, "replay_buffer", None), HerReplayBuffer):
+        raise TypeError(HER_REFUSAL)
+    for space in (venv.observation_space, venv.action_space):
+        if has_offset(space) and not isinstance(algo, OptionPPO):
+            raise TypeError(f"{name} counts discrete values from 0, but {space} does not. Use OptionPPO.")
     if algo.n_envs != venv.num_envs:
         raise ValueError(f"gen_algo was built for {algo.n_envs} environments, but venv has {venv.num_envs}.")
+
+
+def attach_generator(algo: BaseAlgorithm, env: RecordingEnv, wrappers: list[VecEnvWrapper]) -> VecEnv:
+    """Gives the generator ``env`` inside wrappers like the user's, and returns that stack.
+
+    As in AIRL, the user's ``VecNormalize`` does not rescale an on-policy generator's learned reward.
+    """
+    venv = rebuild_stack(env, wrappers)
+    algo.set_env(venv)
+    normalizer = algo.get_vec_normalize_env()
+    if normalizer is not None and isinstance(algo, OnPolicyAlgorithm) and env.reward_fn is not None:
+        normalizer.norm_reward = False
+    return venv
 
 
 def start_learning(algo: BaseAlgorithm, callbacks: list[Any], n_steps: int) -> BaseCallback:
@@ -63,52 +94,58 @@ def rollout_size(algo: BaseAlgorithm) -> int:
 def run_rollout(
     algo: Any, env: RecordingEnv, callback: BaseCallback, reward_fn: RewardFn | None, progress_remaining: float
 ) -> tuple[tuple[Steps, np.ndarray] | None, bool]:
-    """Collects one rollout and trains on it.
+    """Collects one rollout and trains on it. Episodes start afresh if anyone else has used ``env`` since its last.
 
     Args:
-        algo: The learner. Its environment is ``env``, or wraps it.
+        algo: The learner. Its environment is ``env``, or wraps it. Such a wrapper must take one step of ``env``
+            per step, but its ``reset`` may take any number, which are not recorded.
         env: Records the steps.
         callback: An initialised SB3 callback.
-        reward_fn: Pays an on-policy learner for steps under their options. None leaves that to ``env``.
+        reward_fn: What the learner trains on. None is the environment's own reward.
         progress_remaining: The argument of the learner's schedules.
 
     Returns:
         The steps that happened with their options, and False if the callback has stopped training.
     """
-    on_policy = isinstance(algo, OnPolicyAlgorithm)
-    env.start(defer_rewards=on_policy and reward_fn is not None)
+    if env.learner is not algo or env.used_elsewhere or algo._last_obs is None:
+        _restart_episodes(algo)
+    on_policy, before = isinstance(algo, OnPolicyAlgorithm), algo.num_timesteps
+    env.learner = None  # Until the rollout is whole, the learner has not seen the latest observations.
+    env.start(reward_fn)
     try:
-        if algo._last_obs is None or env.disturbed:
-            _restart_episodes(algo)
-        if on_policy:
-            going = algo.collect_rollouts(algo.env, callback, algo.rollout_buffer, algo.n_steps)
-        else:
-            rollout = algo.collect_rollouts(
-                algo.env, callback, algo.train_freq, algo.replay_buffer, algo.action_noise, algo.learning_starts
-            )
-            going = rollout.continue_training
+        going = _collect_on_policy(algo, env, callback) if on_policy else _collect_off_policy(algo, callback)
     finally:
         recorded = env.stop()
     if not going or recorded is None:
-        algo._last_obs = None
         return None, False
+    env.learner = algo
 
-    steps, valid = recorded
-    if on_policy and len(valid) != rollout_size(algo):
-        raise RuntimeError(
-            "A callback has stepped the generator's own environment. Give it trainer.venv or another one."
-        )
-    options = algo.rollout_buffer.options.ravel() if isinstance(algo, OptionPPO) else np.zeros(len(valid), np.int64)
+    steps, happened = recorded
+    options = algo.rollout_buffer.options.ravel() if isinstance(algo, OptionPPO) else np.zeros(len(happened), np.int64)
     algo._current_progress_remaining = progress_remaining
     if on_policy:
-        if reward_fn is not None:
-            add_rewards(algo, reward_fn(steps, options))
         algo.train()
     elif algo.num_timesteps > algo.learning_starts:
-        gradient_steps = algo.gradient_steps if algo.gradient_steps >= 0 else rollout.episode_timesteps
+        gradient_steps = algo.gradient_steps if algo.gradient_steps >= 0 else algo.num_timesteps - before
         if gradient_steps > 0:
             algo.train(gradient_steps=gradient_steps, batch_size=algo.batch_size)
-    return (steps.take(valid), options[valid]), True
+    return (steps.take(happened), options[happened]), True
+
+
+def _collect_on_policy(algo: Any, env: RecordingEnv, callback: BaseCallback) -> bool:
+    buffer = algo.rollout_buffer
+    with deferring_rewards(algo, env):
+        going = algo.collect_rollouts(algo.env, callback, buffer, algo.n_steps)
+    if going:
+        with th.no_grad():
+            last_values = algo.policy.predict_values(obs_as_tensor(algo._last_obs, algo.device))
+        buffer.compute_returns_and_advantage(last_values, algo._last_episode_starts)
+    return going
+
+
+def _collect_off_policy(algo: Any, callback: BaseCallback) -> bool:
+    settings = algo.train_freq, algo.replay_buffer, algo.action_noise, algo.learning_starts
+    return algo.collect_rollouts(algo.env, callback, *settings).continue_training
 
 
 def _restart_episodes(algo: Any) -> None:
@@ -116,6 +153,25 @@ def _restart_episodes(algo: Any) -> None:
     algo._last_episode_starts = np.ones(algo.n_envs, bool)
     if algo.get_vec_normalize_env() is not None:
         algo._last_original_obs = algo.get_vec_normalize_env().get_original_obs()
+
+
+def count_other_steps(algo: BaseAlgorithm, callback: BaseCallback, n_steps: int) -> bool:
+    """Adds another learner's environment steps to an algorithm's. Returns False if a callback stops training.
+
+    SB3's callbacks that act every so many steps are called for them. Others would look for a step's data in vain.
+    """
+    end, periodic, going = algo.num_timesteps + n_steps, _periodic(callback), True
+    while periodic and going and algo.num_timesteps < end:
+        algo.num_timesteps += algo.n_envs
+        going = False not in [bool(each.on_step()) for each in periodic]
+    algo.num_timesteps = end
+    return going
+
+
+def _periodic(callback: BaseCallback) -> list[BaseCallback]:
+    if isinstance(callback, CallbackList):
+        return [each for child in callback.callbacks for each in _periodic(child)]
+    return [callback] if isinstance(callback, _PERIODIC_CALLBACKS) else []
 
 
 def adopt_bounds(algo: BaseAlgorithm, venv: VecEnv) -> None:

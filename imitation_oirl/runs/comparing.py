@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from imitation_oirl import parallel
 from imitation_oirl.demos import load_demos
-from imitation_oirl.rewards.wrapper import as_vec_env, split_stack
+from imitation_oirl.rewards.stacks import as_vec_env, split_stack
 from imitation_oirl.rl.presets import policy_name
 from imitation_oirl.skills import LabelledDemos, chain, clone_options
 from sb3_options import OptionPolicy, OptionPPO

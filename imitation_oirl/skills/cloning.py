@@ -9,7 +9,6 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.preprocessing import preprocess_obs
 from torch.nn import functional as F
 
 from imitation_oirl.skills import chain
@@ -18,6 +17,7 @@ from imitation_oirl.skills.likelihood import flat_actions, log_transitions, poli
 from sb3_options import OptionPolicy, batches, compat
 from sb3_options.distributions import Gaussian
 from sb3_options.option_math import NO_OPTION
+from sb3_options.spaces import preprocess
 
 _BATCH_SIZE = 256
 _UPDATES_PER_E_STEP = 50
@@ -130,7 +130,7 @@ class Cloner:
         states = self._features(rows).cpu()
         actions = flat_actions(self.demos.acts[rows], th.device("cpu"))
         if isinstance(policy.action_space, spaces.Discrete | spaces.MultiDiscrete):
-            actions = preprocess_obs(actions, policy.action_space).flatten(1)  # type: ignore[union-attr]
+            actions = preprocess(actions, policy.action_space).flatten(1)
         # States and actions get equal weight, whatever their widths.
         groups = [(x - x.mean(0)) / (x.std(0, correction=0) + 1e-6) / x.shape[1] ** 0.5 for x in (states, actions)]
         pieces = th.cat(groups, 1).T.tensor_split(np.flatnonzero(self.demos.starts(rows))[1:].tolist(), 1)

@@ -34,7 +34,7 @@ from imitation_oirl.algorithms.discriminator import input_gradients, simplicity_
 from imitation_oirl.algorithms.option_gan import gated_trpo, option_gan_loss
 from imitation_oirl.algorithms.pools import PastSteps
 from imitation_oirl.envs.experts import expert_demos, load_expert
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.rl.evaluation import energy_distance
 from sb3_options import OptionPPO

@@ -20,7 +20,7 @@ from imitation_oirl.report import sampling
 from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.nets import RewardHeads, RewardSpec
 from imitation_oirl.rewards.progress import ProgressMap
-from imitation_oirl.rewards.wrapper import Steps
+from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.skills import OptionLabels
 
 LINE = spaces.Box(-9, 9, (3,), np.float32)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import torch as th
 
 from imitation_oirl.cli import bench, demo, evaluate, inspect, record, report, segment, sweep, train, transfer
-from imitation_oirl.runs import Interrupted
+from imitation_oirl.runs import Interrupted, trust
 
 _COMMANDS = (demo, inspect, train, report, evaluate, segment, transfer, record, sweep, bench)
 _EXTRAS = {
@@ -67,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     th.set_num_threads(1)
     try:
         with _as_a_command():
+            for module in getattr(args, "trust", ()):
+                trust(module)
             args.run(args)
     except (ValueError, OSError, ImportError, FloatingPointError) as error:
         if args.traceback:

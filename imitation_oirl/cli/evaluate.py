@@ -12,12 +12,12 @@ from imitation_oirl.runs.evaluating import EVALUATION_SEED
 def add_parser(subparsers: flags.Subparsers) -> None:
     """Registers the subcommand."""
     description = (
-        "Play a run's policy and print its return by the environment's own reward. With --reward, test the learned "
+        "Print the return of a run's policy by the environment's own reward. With --reward, test the learned "
         "reward instead: train a new policy on it, and say how close that comes to the demonstrations."
     )
     parser = flags.add_command(subparsers, "evaluate", run, "score a run's policy, or test its reward", description)
     parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder")
-    flags.add_playing(parser, "20", EVALUATION_SEED)
+    flags.add_episodes(parser, "20", EVALUATION_SEED)
     parser.add_argument("--reward", action="store_true", help="test the reward; needs no true reward")
     steps = f"of that new policy (default: {runs.RunSettings.steps:,})"
     parser.add_argument("--steps", type=flags.whole_number, metavar="N", help=steps)
@@ -31,12 +31,12 @@ def run(args: argparse.Namespace) -> None:
     keywords = {name: value for name, value in given.items() if value is not None}
     if not args.reward:
         if "steps" in keywords:
-            raise ValueError("--steps goes with --reward. Use --episodes to play for longer.")
+            raise ValueError("--steps goes with --reward. Use --episodes for more episodes.")
         result = runs.evaluate(args.folder, deterministic=not args.stochastic, **keywords, **args.settings)
         print(json.dumps(vars(result)) if args.json else result)
         return
     if args.settings or args.stochastic:
-        raise ValueError("--reward plays the likeliest actions in the run's own environment. For another, transfer.")
+        raise ValueError("--reward takes the likeliest actions in the run's own environment. For another, transfer.")
     check = runs.check_reward(args.folder, **keywords)
     if args.json:
         print(json.dumps({name: value for name, value in vars(check).items() if name != "model"}))

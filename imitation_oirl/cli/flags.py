@@ -10,7 +10,7 @@ import docstring_parser
 
 from imitation_oirl.algorithms import Recipe
 from imitation_oirl.runs import RunSettings, values, yaml_text
-from imitation_oirl.runs.settings import Preset, recipe_types
+from imitation_oirl.runs.settings import Preset, read_settings, recipe_types
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Flags: TypeAlias = argparse._ActionsContainer
@@ -148,8 +148,8 @@ def add_workers(parser: Flags, ray: bool = True) -> None:
         )
 
 
-def add_playing(parser: argparse.ArgumentParser, n_episodes: str, seed: int) -> None:
-    """How a policy is played."""
+def add_episodes(parser: argparse.ArgumentParser, n_episodes: str, seed: int) -> None:
+    """How a policy's episodes are collected."""
     parser.add_argument("--episodes", type=whole_number, metavar="N", help=f"(default: {n_episodes})")
     parser.add_argument("--stochastic", action="store_true", help="sample actions, in place of the likeliest")
     parser.add_argument("--seed", type=whole_number, default=seed, metavar="N", help="(default: %(default)s)")
@@ -166,13 +166,15 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_command(subparsers: Subparsers, name: str, run: Any, help: str, description: str) -> argparse.ArgumentParser:
-    """A subcommand that has --quiet."""
+    """A subcommand that has --quiet and --trust."""
     parser = subparsers.add_parser(name, help=help, description=description)
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
+    modules = "let a run import this module, now and from now on; repeatable"
+    parser.add_argument("--trust", action="append", default=[], metavar="MODULE", help=modules)
     parser.set_defaults(run=run)
     return parser
 
 
 def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     """What --config says, overridden by the flags."""
-    return values.merged(yaml_text.read(args.config) if args.config else {}, args.settings)
+    return values.merged(read_settings(args.config) if args.config else {}, args.settings)

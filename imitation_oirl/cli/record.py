@@ -12,7 +12,7 @@ from imitation_oirl.cli import flags
 def add_parser(subparsers: flags.Subparsers) -> None:
     """Registers the subcommand."""
     description = (
-        "Play a run's policy or a saved SB3 model, and keep its episodes as demonstrations or as a video. Opening a "
+        "Keep episodes of a run's policy or of a saved SB3 model, as demonstrations or as a video. Opening an SB3 "
         "model unpickles it, so open only those that you trust."
     )
     parser = flags.add_command(subparsers, "record", run, "save demonstrations or a video of a policy", description)
@@ -21,7 +21,7 @@ def add_parser(subparsers: flags.Subparsers) -> None:
     source.add_argument("--expert", action="store_true", help="the expert that ships for --env")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help=".npz, .gif or .mp4")
     flags.add_overwrite(parser)
-    flags.add_playing(parser, "50, or 1 for a video", 0)
+    flags.add_episodes(parser, "50, or 1 for a video", 0)
     parser.add_argument("--vec-normalize", type=Path, metavar="FILE.pkl", help="if the model was trained under one")
     flags.add_environment(parser, "(default: a run's own)")
 

@@ -10,7 +10,7 @@ def add_parser(subparsers: flags.Subparsers) -> None:
     """Registers the subcommand."""
     description = (
         "Write one HTML file that opens offline: findings, learning curves, the options, the reward and a rollout. "
-        "The run need not have finished. Its model is unpickled, so report only on runs that you trust."
+        "The run need not have finished. Nothing is unpickled."
     )
     parser = flags.add_command(subparsers, "report", run, "write a page that shows what a run learned", description)
     parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder")

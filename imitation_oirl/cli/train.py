@@ -5,6 +5,7 @@ import shlex
 
 from imitation_oirl import runs
 from imitation_oirl.cli import flags
+from imitation_oirl.runs.training import announce
 
 
 def add_parser(subparsers: flags.Subparsers) -> None:
@@ -22,5 +23,7 @@ def run(args: argparse.Namespace) -> None:
     """Trains, and says what can be done next."""
     config = flags.settings_of(args)
     done = runs.train(out=args.out, config=config, resume=args.resume, progress_bar=not args.quiet)
+    if args.quiet:
+        announce(done.guesses)
     name = shlex.quote(str(done.path))
     print(f"Trained {done.path} for {done.steps:,} steps. Next: oirl report {name}, or oirl evaluate {name}")

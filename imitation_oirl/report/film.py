@@ -21,14 +21,16 @@ import torch as th
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from PIL import Image
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from imitation_oirl.envs.display import headless_variables
 from imitation_oirl.report.sampling import CutOff
 from imitation_oirl.report.style import option_color
-from imitation_oirl.runs import Run
+from imitation_oirl.runs import EnvSettings, Run
+from imitation_oirl.runs.environments import make_venv
 from imitation_oirl.runs.evaluating import EVALUATION_SEED
-from imitation_oirl.runs.policies import Player
+from imitation_oirl.runs.policies import run_policy
 from sb3_options import OptionPolicy
 
 _MOST_FRAMES, _MOST_PIXELS = 125, 360
@@ -65,14 +67,18 @@ def record_film(run: Run | str | os.PathLike[str], n_steps: int = 250) -> Film:
     with contextlib.closing(run.make_venv(1)) as venv:
         if isinstance(venv, DummyVecEnv) and "rgb_array" not in venv.envs[0].metadata.get("render_modes", ()):
             raise RenderError('The environment has no "rgb_array" among its render modes.')
-    variables = {**_NO_WINDOW, **os.environ, **headless_variables(), "PYTHONPATH": os.pathsep.join(sys.path)}
+    variables = {**_NO_WINDOW, **os.environ, **headless_variables()}
+    policy = run.policy()
     try:  # A task that the caller's own script registered is unknown to a new process.
-        request = cloudpickle.dumps((str(run.path), n_steps, gym.registry.get(run.settings.env)))
+        request = cloudpickle.dumps((run.settings, policy, n_steps, gym.registry.get(run.settings.env)))
     except (TypeError, pickle.PicklingError) as error:
-        raise RenderError(f"The environment's registration cannot be sent to another process: {error}") from error
+        raise RenderError(
+            f"The policy or the environment's registration cannot be sent to another process: {error}"
+        ) from error
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "film.npz")
-        command = [sys.executable, "-c", f"from {__name__} import _serve; _serve()", str(result)]
+        program = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import _serve; _serve()"
+        command = [sys.executable, "-c", program, str(result), *sys.path]
         try:
             child = subprocess.run(command, input=request, capture_output=True, env=variables, timeout=_PATIENCE)
         except subprocess.TimeoutExpired:
@@ -87,29 +93,25 @@ def record_film(run: Run | str | os.PathLike[str], n_steps: int = 250) -> Film:
 def _serve() -> None:
     """The rendering process."""
     th.set_num_threads(1)
-    path, n_steps, spec = pickle.load(sys.stdin.buffer)
+    task, policy, n_steps, spec = pickle.load(sys.stdin.buffer)
     if spec is not None:
         gym.registry[spec.id] = spec
-    np.savez(sys.argv[1], **_record(Run(path), n_steps)._asdict())
+    np.savez(sys.argv[1], **_record(task, policy, n_steps)._asdict())
     os._exit(0)  # Renderers also crash while they are torn down.
 
 
-def _record(run: Run, n_steps: int) -> Film:
-    player, stride = Player.of(run), math.ceil(n_steps / _MOST_FRAMES)
-    venv = CutOff(run.make_venv(1, EVALUATION_SEED, "rgb_array"), n_steps, time.monotonic() + _SECONDS)
-    predict = player.policy.predict
+def _record(task: EnvSettings, policy: BasePolicy, n_steps: int) -> Film:
+    stride = math.ceil(n_steps / _MOST_FRAMES)
+    venv = CutOff(make_venv(task, 1, EVALUATION_SEED, "rgb_array"), n_steps, time.monotonic() + _SECONDS)
     frames: list[np.ndarray] = []
     options: list[int] = []
 
-    def watched(*args: Any, **kwargs: Any) -> Any:
+    def watch(state: Any) -> None:
         if len(options) % stride == 0:
             frames.append(_small(venv.get_images()[0]))
-        actions, state = predict(*args, **kwargs)
-        options.append(int(state[0].item()) if state and isinstance(player.policy, OptionPolicy) else 0)
-        return actions, state
+        options.append(int(state[0].item()) if isinstance(policy, OptionPolicy) else 0)
 
-    vars(player.policy)["predict"] = watched
-    player.play(venv, 1, deterministic=True, seed=0, progress_bar=False)
+    run_policy(policy, venv, 1, deterministic=True, seed=0, on_predict=watch)
     return Film(np.array(frames), stride * np.arange(len(frames)), np.array(options), not venv.has_cut)
 
 

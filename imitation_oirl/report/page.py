@@ -53,8 +53,6 @@ def write_report(
 ) -> Path:
     """Writes a page about a run's latest checkpoint, and returns its path.
 
-    This unpickles the run's model, so the run must be one that you trust.
-
     Args:
         run: A run from ``train`` or ``transfer``, or its folder. It need not have finished.
         out: An ``.html`` file; by default ``report.html`` in the run's folder. Only an older report is replaced.
@@ -121,7 +119,7 @@ def _frame(pixels: np.ndarray) -> str:
     return min((_data_url(kind, file.getvalue()) for kind, file in files.items()), key=len)
 
 
-def _player(film: Film) -> dict[str, Any]:
+def _film_fields(film: Film) -> dict[str, Any]:
     starts = np.flatnonzero(np.diff(film.options, prepend=-1))
     return {
         "frames": list(zip(map(_frame, film.frames), film.steps, film.options[film.steps], strict=True)),
@@ -168,7 +166,7 @@ def _page(study: Study, film: Film | None, excuse: str) -> str:
         plots={section: [_drawn(panel) for panel in group] for section, group in plots.items()},
         colors=[option_color(option) for option in range(run.settings.n_options or 1)],
         reward_colors=[option_color(option) for option in range(study.reward.spec.n_options if study.reward else 0)],
-        film=None if film is None else _player(film),
+        film=None if film is None else _film_fields(film),
         excuse=excuse,
         settings=yaml_text.dump(run.settings.as_dict()),
         versions=run.status.get("versions", {}),

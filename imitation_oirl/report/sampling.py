@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 from imitation.data.types import Trajectory, TrajectoryWithRew
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from imitation_oirl.demos import known_options, with_known_options
 from imitation_oirl.rl.episodes import run_episodes
-from imitation_oirl.runs.policies import Player
+from imitation_oirl.runs.policies import run_policy
 from sb3_options import batches
 
 N_EPISODES = 16
@@ -48,7 +49,7 @@ def _first_steps(demo: Trajectory, n_steps: int) -> Trajectory:
     return start if labels is None else with_known_options(start, labels[:n_steps])
 
 
-class Played(NamedTuple):
+class Sample(NamedTuple):
     """New episodes."""
 
     episodes: list[TrajectoryWithRew]
@@ -83,8 +84,8 @@ class CutOff(VecEnvWrapper):
         return obs, rewards, np.ones(self.num_envs, bool), infos
 
 
-def play(venv: VecEnv, player: Player | None, n_steps: int) -> Played:
-    """16 episodes of a player's sampled actions, or of random ones without a player.
+def sample_episodes(venv: VecEnv, policy: BasePolicy | None, n_steps: int) -> Sample:
+    """16 episodes of a policy's sampled actions, or of random ones without a policy.
 
     They are cut off after 1,000 steps or at their share of ``n_steps``. After 20 seconds there are no more.
     """
@@ -94,8 +95,8 @@ def play(venv: VecEnv, player: Player | None, n_steps: int) -> Played:
     bounded = CutOff(venv, min(_LONGEST_EPISODE, n_steps // N_EPISODES), deadline)
     episodes: list[TrajectoryWithRew] = []
     while not episodes or (len(episodes) < N_EPISODES and time.monotonic() < deadline):
-        if player is None:
+        if policy is None:
             episodes += run_episodes(random, bounded, venv.num_envs)
         else:
-            episodes += player.play(bounded, venv.num_envs, False, seed=len(episodes), progress_bar=False)[0]
-    return Played(episodes, not bounded.has_cut)
+            episodes += run_policy(policy, bounded, venv.num_envs, deterministic=False, seed=len(episodes)).episodes
+    return Sample(episodes, not bounded.has_cut)

@@ -15,11 +15,10 @@ from imitation_oirl.report.influence import Input, input_influence, reward_input
 from imitation_oirl.report.rewards import pay_rates, steps_of
 from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.steps import Steps
-from imitation_oirl.runs import Run, folder
+from imitation_oirl.runs import Run, files
 from imitation_oirl.runs.evaluating import EVALUATION_SEED
-from imitation_oirl.runs.policies import Player
 from imitation_oirl.skills import OptionLabels, infer_options
-from sb3_options import OptionPPO
+from sb3_options import OptionPolicy
 
 DEMONSTRATIONS, POLICY, RANDOM = "demonstrations", "policy", "random actions"
 _PROBE_NUMBERS = 2**17
@@ -71,7 +70,7 @@ class Study:
 
     @property
     def has_true_reward(self) -> bool:
-        """Whether the environment was ever seen to pay anything."""
+        """Whether the environment was ever seen to give a reward."""
         curve, episodes = find_curve(self.metrics, RETURN), itertools.chain(*self.episodes.values())
         return bool(curve and curve[1].any()) or any(np.any(getattr(episode, "rews", 0)) for episode in episodes)
 
@@ -92,43 +91,33 @@ class Study:
 
 
 def study_run(run: Run | str | os.PathLike[str]) -> Study:
-    """Measures a run at its latest checkpoint. This unpickles its model, so the run must be one that you trust."""
+    """Measures a run at its latest checkpoint."""
     run = Run(run)
+    run.check(files.DEMOS, files.METRICS, files.REWARD, files.POLICY)
     demos = run.demos()
     study = Study(run, run.metrics(), np.array([len(demo) for demo in demos]))
-    paid = [demo.rews.sum() for demo in demos if isinstance(demo, TrajectoryWithRew)]
-    if len(paid) == len(demos) and study.demo_lengths.max() > 1 and _is_demonstrated_task(run):
-        study.expert_returns = np.array(paid)
-    if (run.path / folder.MODEL).exists():
+    returns = [demo.rews.sum() for demo in demos if isinstance(demo, TrajectoryWithRew)]
+    if len(returns) == len(demos) and study.demo_lengths.max() > 1 and run.is_demonstrated(run.settings):
+        study.expert_returns = np.array(returns)
+    if run.has(files.MODEL):
         study.reward = run.reward()
         _watch(study, demos)
         _probe(study, study.reward)
     return study
 
 
-def _is_demonstrated_task(run: Run) -> bool:
-    """A transfer run may retrain in its source's own environment. Without the source, that is unknown."""
-    if run.kind == "train":
-        return True
-    try:
-        source = Run(run.settings.source)
-    except (ValueError, OSError):
-        return False
-    return source.kind == "train" and source.settings.elsewhere({}) == run.settings.elsewhere({})
-
-
 def _watch(study: Study, demos: Sequence[Trajectory]) -> None:
-    """Plays the policy and random actions, and labels the options."""
-    run, model = study.run, study.run.model("cpu")
+    """Runs the policy and random actions, and labels the options."""
+    run, policy = study.run, study.run.policy()
     venv = run.make_venv(min(run.settings.n_envs or 1, sampling.N_EPISODES), EVALUATION_SEED)
-    with contextlib.closing(venv), contextlib.closing(model.env or venv):
+    with contextlib.closing(venv):
         n_steps = sampling.step_budget(venv.observation_space)
-        policy, random = sampling.play(venv, Player.of(model), n_steps), sampling.play(venv, None, n_steps)
+        own, random = (sampling.sample_episodes(venv, actor, n_steps) for actor in (policy, None))
     sample = sampling.sample_demos(demos, n_steps)
-    study.episodes = {DEMONSTRATIONS: sample, POLICY: policy.episodes, RANDOM: random.episodes}
-    study.policy_returns, study.random_returns = policy.returns, random.returns
-    if isinstance(model, OptionPPO) and model.n_options > 1:
-        study.labels = infer_options(model, study.shown)
+    study.episodes = {DEMONSTRATIONS: sample, POLICY: own.episodes, RANDOM: random.episodes}
+    study.policy_returns, study.random_returns = own.returns, random.returns
+    if isinstance(policy, OptionPolicy) and policy.n_options > 1:
+        study.labels = infer_options(policy, study.shown)
 
 
 def _probe(study: Study, reward: ExportedReward) -> None:

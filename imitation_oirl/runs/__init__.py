@@ -1,9 +1,11 @@
 """Run folders, and the functions behind the ``oirl`` commands."""
 
 from imitation_oirl.parallel import JobsFailed
+from imitation_oirl.runs.checkpoints import Interrupted
 from imitation_oirl.runs.comparing import OptionComparison, compare_options
 from imitation_oirl.runs.evaluating import Evaluation, check_reward, evaluate
 from imitation_oirl.runs.folder import Run
+from imitation_oirl.runs.imports import trust
 from imitation_oirl.runs.inspecting import DemoSummary, inspect_demos
 from imitation_oirl.runs.recording import record
 from imitation_oirl.runs.segmenting import segment
@@ -11,7 +13,6 @@ from imitation_oirl.runs.settings import EnvSettings, RunSettings, TrainSettings
 from imitation_oirl.runs.sweeping import sweep
 from imitation_oirl.runs.training import train
 from imitation_oirl.runs.transferring import transfer
-from imitation_oirl.runs.writing import Interrupted
 
 __all__ = [
     "DemoSummary",
@@ -33,4 +34,5 @@ __all__ = [
     "sweep",
     "train",
     "transfer",
+    "trust",
 ]

@@ -13,15 +13,20 @@ from imitation_oirl.runs import imports
 from imitation_oirl.runs.settings import EnvSettings
 
 
-def _wrapper(entry: str | dict[str, Any]) -> tuple[type[gym.Wrapper], dict[str, Any]]:
+def _name_and_keywords(entry: str | dict[str, Any]) -> tuple[str, dict[str, Any]]:
     mapping = entry if isinstance(entry, dict) else {entry: None}
     name, kwargs = next(iter(mapping.items()), (None, None))
     if len(mapping) > 1 or not isinstance(name, str) or not isinstance(kwargs, dict | None):
         raise ValueError(f"A wrapper is a class's name, or a mapping from one name to its keywords; found {entry}.")
+    return name, kwargs or {}
+
+
+def _wrapper(entry: str | dict[str, Any]) -> tuple[type[gym.Wrapper], dict[str, Any]]:
+    name, kwargs = _name_and_keywords(entry)
     kind = imports.import_named(name)
     if not (isinstance(kind, type) and issubclass(kind, gym.Wrapper)):
         raise ValueError(f"{name} is not a subclass of gymnasium.Wrapper.")
-    return kind, kwargs or {}
+    return kind, kwargs
 
 
 def make_venv(settings: EnvSettings, n_envs: int, seed: int | None = None, render_mode: str | None = None) -> VecEnv:
@@ -46,7 +51,16 @@ def make_venv(settings: EnvSettings, n_envs: int, seed: int | None = None, rende
         raise ValueError(f"Cannot make {settings.env}: {error}") from error
 
 
+def inherited(source: EnvSettings, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's environment with the user's ``changes``. What stays must name only trusted modules."""
+    if "env" not in changes:
+        imports.check_module(source.env.rpartition(":")[0], source.env)
+    for entry in () if "wrappers" in changes else source.wrappers:
+        imports.check_class(_name_and_keywords(entry)[0], gym.Wrapper)
+    return source.elsewhere(changes)
+
+
 def environment_of(source: EnvSettings | None, changes: Mapping[str, Any]) -> EnvSettings:
     """The settings of a run's environment with the ``changes`` that are not None; or, without a run, those alone."""
     given = {name: value for name, value in changes.items() if value is not None}
-    return EnvSettings.of(given if source is None else source.elsewhere(given))
+    return EnvSettings.of(given if source is None else inherited(source, given))

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import math
+import statistics
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,10 @@ from tqdm.auto import tqdm
 
 from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
 from imitation_oirl.rl.evaluation import RewardEvaluation, evaluate_reward
-from imitation_oirl.runs import values
+from imitation_oirl.runs import files, values
 from imitation_oirl.runs.environments import environment_of, make_venv
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.policies import Player
+from imitation_oirl.runs.policies import run_policy
 
 EVALUATION_SEED = 10_000
 _N_ENVS = 16
@@ -32,18 +34,41 @@ class Evaluation:
     """None unless the environment reports ``is_success``."""
     demo_return: float | None
     """The demonstrations' mean return, in their own environment. None if they have no rewards."""
+    success_low: float | None = None
+    success_high: float | None = None
+    """The ends of the success rate's 95% interval, by Wilson's method."""
+    demo_env: str | None = None
+    """The id of the demonstrations' environment. None if the run does not say."""
+    demos_comparable: bool = False
+    """Whether that is this environment, with the same keywords and wrappers."""
 
     def __str__(self) -> str:
         lines = [
             f"{self.env}, {self.n_episodes} episodes",
-            f"  return:          {self.mean_return:.5g} +/- {self.std_return:.3g}",
+            f"  return:          {self.mean_return:.5g} +/- {self.std_return:.3g} (standard deviation)",
             f"  episode length:  {self.mean_length:.1f}",
         ]
         if self.success_rate is not None:
-            lines.append(f"  success rate:    {self.success_rate:.0%}")
+            interval = f"95% interval: {self.success_low:.0%} to {self.success_high:.0%}"
+            lines.append(f"  success rate:    {self.success_rate:.0%} ({interval})")
         if self.demo_return is not None:
-            lines.append(f"  demonstrations:  {self.demo_return:.5g}")
+            lines.append(f"  demonstrations:  {self.demo_return:.5g} ({self._where_demonstrated()})")
         return "\n".join(lines)
+
+    def _where_demonstrated(self) -> str:
+        if self.demos_comparable:
+            return "their return in this task"
+        if self.demo_env is None:
+            return "their return in the source task, which may differ from this one"
+        other = " with other settings" * (self.demo_env == self.env)
+        return f"their return in the source task, {self.demo_env}{other}: not comparable"
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The rates that a score test would not reject at the 5% level (Wilson 1927)."""
+    z = statistics.NormalDist().inv_cdf(0.975)
+    middle, reach = successes + z**2 / 2, z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4)
+    return max(0.0, (middle - reach) / (trials + z**2)), min(1.0, (middle + reach) / (trials + z**2))
 
 
 def evaluate(
@@ -57,7 +82,7 @@ def evaluate(
     wrappers: list[Any] | None = None,
     progress_bar: bool = True,
 ) -> Evaluation:
-    """Plays a run's policy, and measures it by the environment's own reward.
+    """Measures a run's policy by the environment's own reward.
 
     Args:
         run: The run, or its folder.
@@ -71,11 +96,15 @@ def evaluate(
     """
     run = Run(run)
     values.check_positive(n_episodes=n_episodes)
+    run.check(files.POLICY, files.DEMOS)
     task = environment_of(run.settings, {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers})
     with contextlib.closing(make_venv(task, min(n_episodes, _N_ENVS), seed)) as venv:
-        episodes, successes = Player.of(run).play(venv, n_episodes, deterministic, seed, progress_bar)
+        episodes, successes = run_policy(
+            run.policy(), venv, n_episodes, deterministic=deterministic, seed=seed, progress_bar=progress_bar
+        )
     returns = [episode.rews.sum() for episode in episodes]
     shown = [demo.rews.sum() for demo in run.demos() if hasattr(demo, "rews")]
+    low, high = wilson_interval(sum(successes), n_episodes) if successes else (None, None)
     return Evaluation(
         task.env,
         n_episodes,
@@ -84,6 +113,10 @@ def evaluate(
         float(np.mean([len(episode) for episode in episodes])),
         sum(successes) / n_episodes if successes else None,
         float(np.mean(shown)) if shown else None,
+        success_low=low,
+        success_high=high,
+        demo_env=(run.demo_env or {}).get("env"),
+        demos_comparable=run.is_demonstrated(task),
     )
 
 
@@ -115,9 +148,10 @@ def check_reward(
     if run.kind != "train":
         raise ValueError(f"{run.path} is a transfer run. Check the reward in the run that learned it.")
     values.check_positive(steps=steps, n_episodes=n_episodes)
+    run.check(files.REWARD, files.DEMOS)
     reward, demos = run.reward(), run.demos()
     with (
         contextlib.closing(run.make_venv(_N_ENVS, seed)) as venv,
-        tqdm(desc=f"Retraining for {steps:,} steps, and playing", unit="step", disable=not progress_bar) as bar,
+        tqdm(desc=f"Retraining for {steps:,} steps, and testing", unit="step", disable=not progress_bar) as bar,
     ):
         return evaluate_reward(reward, _Counted(venv, bar), demos, steps, n_episodes=n_episodes, seed=seed)

@@ -1,35 +1,25 @@
 """Reading a run folder."""
 
-import json
+import contextlib
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from imitation.data.types import Trajectory
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from imitation_oirl.algorithms import OIRL
 from imitation_oirl.demos import load_demos
 from imitation_oirl.rewards import ExportedReward, load_reward
-from imitation_oirl.runs import environments, values, yaml_text
+from imitation_oirl.rl.rollouts import adopt_bounds
+from imitation_oirl.runs import environments, files, policy_file, values, version1
 from imitation_oirl.runs.learners import learner_class
 from imitation_oirl.runs.metrics import read_metrics
-from imitation_oirl.runs.settings import TrainSettings, TransferSettings
-
-FORMAT = "sb3-oirl run"
-FORMAT_VERSION = 1
-
-STATUS = "run.json"
-SETTINGS = "settings.yaml"
-DEMOS = "demos.npz"
-REWARD = "reward.npz"
-TRAINER = "trainer.zip"
-MODEL = "model.zip"
-NORMALIZER = "vecnormalize.pkl"
-REPLAY_BUFFER = "replay_buffer.pkl"
-METRICS = "metrics.jsonl"
-TENSORBOARD = "tensorboard"
+from imitation_oirl.runs.settings import EnvSettings, TrainSettings, TransferSettings, read_settings
 
 _SETTINGS_OF_KIND: dict[str, Any] = {"train": TrainSettings, "transfer": TransferSettings}
 
@@ -37,8 +27,8 @@ _SETTINGS_OF_KIND: dict[str, Any] = {"train": TrainSettings, "transfer": Transfe
 class Run:
     """A folder that ``train`` or ``transfer`` wrote. Files are read when they are asked for, so it may be running.
 
-    ``make_venv`` imports the modules that the settings name, and ``trainer`` and ``model`` unpickle. Call those
-    only on runs that you trust.
+    Each file is checked before it is read. ``trainer`` and ``model`` unpickle and import what the run names, so call
+    those two only on runs that you trust. The rest is safe on a stranger's run.
 
     Attributes:
         path: The folder.
@@ -49,7 +39,7 @@ class Run:
     def __init__(self, path: "values.PathLike | Run") -> None:
         self.path = Path(path)
         self.kind: str = self.status["kind"]
-        self.settings = _SETTINGS_OF_KIND[self.kind].of(yaml_text.read(self.path / SETTINGS))
+        self.settings = _SETTINGS_OF_KIND[self.kind].of(read_settings(self.file(files.SETTINGS)))
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -59,21 +49,10 @@ class Run:
 
     @property
     def status(self) -> dict[str, Any]:
-        """What ``run.json`` says now: ``steps``, ``finished``, and the ``versions`` of the libraries."""
-        file = self.path / STATUS
-        if not file.is_file():
-            reason = f"it has no {STATUS}" if self.path.is_dir() else "there is no such folder"
-            raise ValueError(f"{self.path} is not a run: {reason}. 'oirl train' makes one.")
-        try:
-            status = json.loads(file.read_bytes())
-            newer = status["version"] > FORMAT_VERSION
-            known = status["format"] == FORMAT and (newer or status["kind"] in _SETTINGS_OF_KIND)
-        except (ValueError, KeyError, TypeError):
-            known = False
-        if not known:
-            raise ValueError(f"{self.path} is not a run: its {STATUS} is damaged, or belongs to another program.")
-        if newer:
-            raise ValueError(f"{self.path} has format version {status['version']}. Upgrade sb3-oirl to open it.")
+        """What ``run.json`` says now, such as the libraries' ``versions``, ``reading_notes`` and ``decisions``."""
+        status = files.read_status(self.path)
+        if status["version"] == 1:
+            status["files"] = dict.fromkeys(version1.expected_files(self.path, status))
         return status
 
     @property
@@ -86,43 +65,126 @@ class Run:
         """Whether it has had all of its steps."""
         return self.status["finished"]
 
+    @property
+    def guesses(self) -> list[str]:
+        """A sentence for each thing that was inferred and changes the result, in reading and in training."""
+        return self.status["reading_notes"] + self.status["decisions"]
+
+    @property
+    def demo_env(self) -> dict[str, Any] | None:
+        """The ``EnvSettings`` of the demonstrations, as a mapping. None if that is not known."""
+        if self.kind == "train":
+            return self.settings.elsewhere({})
+        if self.status["version"] == 1 and (source := version1.find_source(self.path, self.settings.source)):
+            with contextlib.suppress(ValueError):
+                return Run(source).demo_env
+        return self.status["demo_env"]
+
+    def is_demonstrated(self, task: EnvSettings) -> bool:
+        """Whether the demonstrations are episodes of a task, so that their returns compare with a policy's there."""
+        return self.demo_env == task.elsewhere({})
+
+    def has(self, name: str) -> bool:
+        """Whether the run has written one of its files by now. The file itself may since have been lost."""
+        return name in self.status["files"]
+
+    def _faults(self, names: tuple[str, ...], read: bool) -> list[str]:
+        status, found = self.status, []
+        for name in (name for name in names if name in status["files"]):
+            path, entry = files.locate(self.path, name), status["files"][name]
+            try:
+                path.stat()
+                if not (version1.is_whole(path, status, read) if entry is None else files.is_whole(path, entry, read)):
+                    found.append(f"{path} is damaged, or has changed since the run wrote it.")
+            except FileNotFoundError:
+                found.append(f"{path} is missing.")
+        return self._faults(names, read) if found and self.status != status else found  # It may be running.
+
+    def _require(self, *names: str) -> None:
+        if faults := self._faults(names, read=True):
+            raise ValueError(f"{faults[0]} Restore it from a copy, or make a new run.")
+
+    def check(self, *needed: str) -> None:
+        """Refuses the run if one of the ``needed`` files is missing or damaged, and warns of any other that is."""
+        if files.POLICY in needed and not self.has(files.POLICY):
+            needed += (files.MODEL, files.NORMALIZER)
+        self._require(*needed)
+        if faults := self._faults(tuple(name for name in files.LISTED if name not in needed), read=False):
+            warnings.warn(f"{' '.join(faults)} The result is not affected, but the run cannot resume.", stacklevel=1)
+
     def file(self, name: str) -> Path:
-        """One of its files, which must exist."""
-        if not (self.path / name).is_file():
+        """One of its files, which must be whole."""
+        self._require(name)
+        path = files.locate(self.path, name)
+        if not (self.has(name) if name in files.LISTED else path.is_file()):
             raise ValueError(f"{self.path} has no {name}." + " It has not reached a checkpoint." * (self.steps == 0))
-        return self.path / name
+        return path
 
     def make_venv(self, n_envs: int | None = None, seed: int | None = None, render_mode: str | None = None) -> VecEnv:
-        """Its environment, with raw observations and the true reward. The defaults are the run's own."""
-        seed = self.settings.seed if seed is None else seed
-        return environments.make_venv(self.settings, n_envs or self.settings.n_envs, seed, render_mode)
+        """Its environment, with raw observations and the true reward. The defaults are the run's own.
+
+        Raises:
+            ValueError: If that would import a module that you have not imported, named in a run, or given to ``trust``.
+        """
+        task, seed = environments.environment_of(self.settings, {}), self.settings.seed if seed is None else seed
+        return environments.make_venv(task, n_envs or self.settings.n_envs, seed, render_mode)
 
     def demos(self) -> list[Trajectory]:
         """Its copy of the demonstrations. A transfer run has its source's."""
-        file = self.file(DEMOS)
+        file = self.file(files.DEMOS)
         return load_demos(file, max_bytes=2 * file.stat().st_size)  # It is not compressed, and so cannot swell.
 
     def reward(self) -> ExportedReward:
-        """The reward that it learned, or for a transfer run the one that it trains on. Nothing is unpickled."""
-        return load_reward(self.file(REWARD))
+        """The reward that it learned, or for a transfer run the one that it trains on."""
+        return load_reward(self.file(files.REWARD))
 
-    def trainer(self, device: str = "auto") -> OIRL:
-        """A training run's trainer, at the latest checkpoint."""
-        if self.kind != "train":
-            raise ValueError(f"{self.path} is a transfer run, which has a model but no trainer.")
-        return OIRL.load(self.file(TRAINER), self.make_venv(), device=device)
+    def policy(self) -> BasePolicy:
+        """Its policy, on the CPU. Nothing is unpickled, and no environment is made.
 
-    def model(self, device: str = "auto") -> BaseAlgorithm:
-        """Its SB3 model, on one copy of the environment.
-
-        If the policy takes normalised observations, ``model.get_vec_normalize_env()`` has the frozen statistics.
+        If it takes normalised observations, ``policy.vec_normalize`` has the frozen statistics. Otherwise that is None.
         """
-        file, venv = self.file(MODEL), self.make_venv(1)
-        if (self.path / NORMALIZER).exists():
-            venv = normalizer = VecNormalize.load(str(self.path / NORMALIZER), venv)
-            normalizer.training = normalizer.norm_reward = False
-        return learner_class(self.settings.algo).load(file, venv, device=device)
+        if self.has(files.POLICY) or not self.has(files.MODEL):
+            path = self.file(files.POLICY)
+            return policy_file.restore_policy(policy_file.read_policy(path), path)
+        path, normalizer = self.file(files.MODEL), self.file(files.NORMALIZER) if self.has(files.NORMALIZER) else None
+        return policy_file.restore_policy(version1.read_policy(path, normalizer), path)
 
     def metrics(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """For each logged name, the environment steps and the values, over all resumes."""
-        return read_metrics(self.path / METRICS)
+        self._require(files.METRICS)
+        return read_metrics(self.path / files.METRICS)
+
+    @contextlib.contextmanager
+    def unpickling(self, name: str) -> Iterator[Path]:
+        """Gives one of its pickles for the block to open, and names the file if these libraries cannot."""
+        path = self.file(name)
+        with files.naming_damage(path), warnings.catch_warnings():
+            warnings.filterwarnings("error", "Could not deserialize")  # SB3 would go on with a default in its place.
+            yield path
+
+    def trainer(self, device: str = "auto", venv: VecEnv | None = None) -> OIRL:
+        """A training run's trainer, at the latest checkpoint. By default it gets a new copy of the environment."""
+        if self.kind != "train":
+            raise ValueError(f"{self.path} is a transfer run, which has a model but no trainer.")
+        venv = venv or environments.make_venv(self.settings, self.settings.n_envs, self.settings.seed)
+        with self.unpickling(files.TRAINER) as path:
+            return OIRL.load(path, venv, device=device)
+
+    def model(self, device: str = "auto", venv: VecEnv | None = None) -> BaseAlgorithm:
+        """Its SB3 model, on one copy of the environment. Given a ``venv``, it is ready to go on training there.
+
+        If the policy takes normalised observations, ``model.get_vec_normalize_env()`` has the statistics. They are
+        frozen unless ``venv`` is given.
+        """
+        env = venv or environments.make_venv(self.settings, 1, self.settings.seed)
+        if self.has(files.NORMALIZER):
+            with self.unpickling(files.NORMALIZER) as path:
+                env = normalizer = VecNormalize.load(str(path), env)
+            if venv is None:
+                normalizer.training = normalizer.norm_reward = False
+        kind = learner_class(self.settings.algo)
+        with self.unpickling(files.MODEL) as path:
+            model = kind.load(path, device=device, n_envs=env.num_envs)
+        adopt_bounds(model, env)
+        model.set_env(env)
+        return model

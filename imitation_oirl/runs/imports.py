@@ -49,7 +49,7 @@ def import_named(name: str) -> Any:
 def named_in(keywords: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each keyword that names a class or a function, such as ``activation_fn``, at any depth and with that name."""
     for key, value in keywords.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             yield from named_in(value)
         elif isinstance(value, str) and str(key).endswith(_IMPORTED_KEYWORDS):
             yield key, value
@@ -57,7 +57,7 @@ def named_in(keywords: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def with_imports(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords, with what is ``named_in`` them imported."""
-    result = {key: with_imports(x) if isinstance(x, Mapping) else x for key, x in keywords.items()}
+    result = {key: with_imports(x) if isinstance(x, dict) else x for key, x in keywords.items()}
     texts = {key: x for key, x in keywords.items() if isinstance(x, str)}
     return result | {key: import_named(name) for key, name in named_in(texts)}
 
@@ -82,7 +82,11 @@ def _mark(module: str) -> Path | None:
 
 
 def trust(module: str) -> None:
-    """Records that the user has named a module. If that cannot be stored, it holds for this process alone."""
+    """Lets any run import a module from now on, as long as that comes from the same file.
+
+    The choice is kept under ``$XDG_STATE_HOME/sb3-oirl``, by default in ``~/.local/state``. If that cannot be
+    written, it holds for this process alone.
+    """
     _trusted_here.add(module)
     if mark := _mark(module):
         with contextlib.suppress(OSError):
@@ -96,7 +100,7 @@ def _is_trusted(module: str) -> bool:
 
 def _refusal(name: str, module: str) -> ValueError:
     return ValueError(
-        f"The run names {name}, and using that runs the code in {module}. If you trust it, add --import {module} "
+        f"The run names {name}, and using that runs the code in {module}. If you trust it, add --trust {module} "
         f"(in Python, call runs.trust({module!r}))."
     )
 

@@ -90,11 +90,19 @@ def keywords_for(function: Any, given: Mapping[str, Any], setting: str, reserved
 def _blaming_settings(settings: RunSettings) -> Iterator[None]:
     """SB3 refuses arguments and spaces with assertions."""
     try:
-        th.empty(0, device="cpu" if settings.device == "auto" else settings.device)
+        check_device(settings)
         yield
     except (AssertionError, TypeError, RuntimeError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"Cannot build {settings.algo} for {settings.env} with these settings: {reason}") from error
+
+
+def check_device(settings: RunSettings) -> None:
+    """Refuses a device that this machine does not have."""
+    try:
+        th.empty(0, device="cpu" if settings.device == "auto" else settings.device)
+    except (AssertionError, RuntimeError, ImportError) as error:
+        raise ValueError(f"Cannot use the device {settings.device!r}: " + str(error).partition("\n")[0]) from error
 
 
 def _arguments(kind: Any, settings: RunSettings, venv: VecEnv, defaults: Mapping[str, Any]) -> dict[str, Any]:

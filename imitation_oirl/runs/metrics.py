@@ -8,17 +8,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pydantic
 from stable_baselines3.common.logger import KVWriter
 from torch.utils.tensorboard import SummaryWriter
 
 from imitation_oirl.atomic import atomic_write
 
+_ROW = pydantic.TypeAdapter(dict[str, float])
+
 
 def _rows(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
     """The whole lines. A killed run, or one that is being written, may end in part of one."""
-    for line in path.read_bytes().splitlines(keepends=True) if path.exists() else ():
+    for number, line in enumerate(path.read_bytes().splitlines(keepends=True) if path.exists() else (), 1):
         if line.endswith(b"\n"):
-            yield line, json.loads(line)
+            try:
+                row = _ROW.validate_json(line)
+                yield line, row | {"step": int(row["step"])}
+            except (ValueError, KeyError, OverflowError):
+                raise ValueError(f"{path} is damaged: line {number} is not a row of metrics.") from None
+
+
+def last_step(path: Path) -> int:
+    """How far a log goes."""
+    return max((row["step"] for _, row in _rows(path)), default=0)
 
 
 def read_metrics(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -1,82 +1,108 @@
-"""Opening a saved policy, and playing episodes with it."""
+"""Opening a policy of any origin, and running it for whole episodes."""
 
 import dataclasses
-import inspect
 import io
 import pickle
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from imitation.data.types import TrajectoryWithRew
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from tqdm.auto import tqdm
 
 from imitation_oirl.rl.episodes import run_episodes
-from imitation_oirl.runs import folder, values
+from imitation_oirl.runs import files, values
 from imitation_oirl.runs.folder import Run
-from sb3_options import OptionPolicy, compat
+from imitation_oirl.runs.policy_file import build_policy
+from sb3_options import compat
 
 _MAX_EPISODE_STEPS = 100_000
 _SCHEDULES = ("learning_rate", "lr_schedule", "clip_range", "clip_range_vf", "ent_coef")
 
 
-@dataclasses.dataclass(frozen=True)
-class Player:
-    """A policy, with what normalised its observations in training."""
+class Rollouts(NamedTuple):
+    """Whole episodes, with the environment's own rewards."""
 
-    policy: BasePolicy
-    normalizer: VecNormalize | None = None
+    episodes: list[TrajectoryWithRew]
+    successes: list[bool]
+    """``is_success``, for those that report it."""
 
-    @classmethod
-    def of(cls, source: "values.PathLike | BaseAlgorithm", vec_normalize: values.PathLike | None = None) -> "Player":
-        """From a model, an SB3 archive of any algorithm, or a run. Files are unpickled.
 
-        Args:
-            source: One of those.
-            vec_normalize: A file from ``VecNormalize.save``. By default a model's own statistics, or a
-                ``vecnormalize.pkl`` that lies where a run or RL Zoo puts it.
-        """
-        if isinstance(source, BaseAlgorithm):
-            return cls(source.policy, _read_normalizer(vec_normalize) or source.get_vec_normalize_env())
-        path = Run(source).file(folder.MODEL) if Path(source).is_dir() else Path(source)
-        if not path.exists() and Path(f"{path}.zip").exists():
-            path = Path(f"{path}.zip")
-        nearby = [path.with_suffix("") / folder.NORMALIZER]
-        nearby += [path.with_name(folder.NORMALIZER)] * (path.name == folder.MODEL)
-        return cls(_read_policy(path), _read_normalizer(vec_normalize or next(filter(Path.exists, nearby), None)))
+def open_policy(
+    source: values.PathLike | BaseAlgorithm, vec_normalize: values.PathLike | None = None
+) -> tuple[BasePolicy, VecNormalize | None]:
+    """A policy, and what normalised its observations in training.
 
-    def play(
-        self, venv: VecEnv, n_episodes: int, deterministic: bool, seed: int, progress_bar: bool
-    ) -> "tuple[list[TrajectoryWithRew], list[bool]]":
-        """Whole episodes with the environment's own rewards, and ``is_success`` for those that report it."""
-        self._check_fit(venv)
-        policy = _Masked(self.policy, venv) if "Maskable" in type(self.policy).__name__ else self.policy
-        th.manual_seed(seed)
-        np.random.seed(seed)
-        with tqdm(total=n_episodes, desc="Playing", unit="episode", disable=not progress_bar) as bar:
-            watched = _Watched(venv, n_episodes, bar)
-            return run_episodes(policy, watched, n_episodes, deterministic, self.normalizer), watched.successes
+    Args:
+        source: A model, a run, or an SB3 archive of any algorithm, which is unpickled.
+        vec_normalize: A file from ``VecNormalize.save``, which is unpickled. By default a model's or a run's own
+            statistics, or a ``vecnormalize.pkl`` that lies where a run or RL Zoo puts it.
+    """
+    normalizer = _read_normalizer(vec_normalize)
+    if isinstance(source, BaseAlgorithm):
+        return source.policy, normalizer or source.get_vec_normalize_env()
+    path = Path(source)
+    if not path.exists() and Path(f"{path}.zip").exists():
+        path = Path(f"{path}.zip")
+    if path.name == files.MODEL and path.with_name(files.STATUS).exists():
+        path = path.parent
+    if path.is_dir():
+        run = Run(path)
+        run.check(files.POLICY)
+        policy: Any = run.policy()
+        return policy, normalizer or policy.vec_normalize
+    nearby = [path.with_suffix("") / files.NORMALIZER] + [path.with_name(files.NORMALIZER)] * (path.name == files.MODEL)
+    return _read_policy(path), normalizer or _read_normalizer(next(filter(Path.exists, nearby), None))
 
-    def _check_fit(self, venv: VecEnv) -> None:
-        actions, obs = self.policy.action_space, venv.observation_space.sample()
-        if (actions.shape, getattr(actions, "n", None)) != (
-            venv.action_space.shape,
-            getattr(venv.action_space, "n", None),
-        ):
-            raise ValueError(
-                f"The policy acts in {actions}, but this environment's actions are in {venv.action_space}."
-            )
-        try:
-            self.policy.obs_to_tensor(obs)
-        except (ValueError, AssertionError, KeyError, IndexError) as error:
-            theirs, ours = self.policy.observation_space, venv.observation_space
-            raise ValueError(f"The policy observes {theirs}, but this environment gives {ours}.") from error
+
+def run_policy(
+    policy: BasePolicy,
+    venv: VecEnv,
+    n_episodes: int,
+    *,
+    deterministic: bool,
+    seed: int,
+    normalizer: VecNormalize | None = None,
+    progress_bar: bool = False,
+    on_predict: Callable[[Any], None] | None = None,
+) -> Rollouts:
+    """Runs a policy in an environment that it must fit.
+
+    Args:
+        policy: Any of SB3's kind.
+        venv: With raw observations.
+        n_episodes: How many.
+        deterministic: Whether to take the likeliest actions.
+        seed: For the policy.
+        normalizer: By default, the policy's own ``vec_normalize``.
+        progress_bar: Whether to show one.
+        on_predict: Gets the policy's state before each step.
+    """
+    _check_fit(policy, venv)
+    th.manual_seed(seed)
+    np.random.seed(seed)
+    normalizer, actor = normalizer or getattr(policy, "vec_normalize", None), _Actor(policy, venv, on_predict)
+    with tqdm(total=n_episodes, desc="Running", unit="episode", disable=not progress_bar) as bar:
+        watched = _Watched(venv, n_episodes, bar)
+        return Rollouts(run_episodes(actor, watched, n_episodes, deterministic, normalizer), watched.successes)
+
+
+def _check_fit(policy: BasePolicy, venv: VecEnv) -> None:
+    ours, theirs = policy.action_space, venv.action_space
+    if (ours.shape, getattr(ours, "n", None)) != (theirs.shape, getattr(theirs, "n", None)):
+        raise ValueError(f"The policy acts in {ours}, but this environment's actions are in {theirs}.")
+    try:
+        policy.obs_to_tensor(venv.observation_space.sample())
+    except (ValueError, AssertionError, KeyError, IndexError) as error:
+        ours, theirs = policy.observation_space, venv.observation_space
+        raise ValueError(f"The policy observes {ours}, but this environment gives {theirs}.") from error
 
 
 def _read_normalizer(path: values.PathLike | None) -> VecNormalize | None:
@@ -98,28 +124,26 @@ def _read_policy(path: Path) -> BasePolicy:
             text, weights = archive.read("data").decode(), archive.read("policy.pth")
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError(f"{path} is not a model that Stable-Baselines3 saved.") from error
-    data = json_to_data(text, dict.fromkeys(_SCHEDULES))
-    kind, keywords = data["policy_class"], dict(data["policy_kwargs"])
-    if issubclass(kind, OptionPolicy):
-        keywords["n_options"] = data["n_options"]
-    if issubclass(kind, OptionPolicy | ActorCriticPolicy):
-        keywords["use_sde"] = data["use_sde"]
-    if "lr_schedule" in inspect.signature(kind).parameters or issubclass(kind, OptionPolicy):
-        keywords["lr_schedule"] = lambda _: 0.0
-    policy = kind(data["observation_space"], data["action_space"], **keywords)
-    policy.load_state_dict(compat.load_trusted(io.BytesIO(weights), th.device("cpu")))
-    return policy
+    with files.naming_damage(path):
+        data = json_to_data(text, dict.fromkeys(_SCHEDULES))
+        return build_policy(data, compat.load_trusted(io.BytesIO(weights), th.device("cpu")))
 
 
 @dataclasses.dataclass
-class _Masked:
-    """Gives one of sb3-contrib's maskable policies the environment's masks."""
+class _Actor:
+    """Calls a policy, with the environment's masks if it is one of sb3-contrib's maskable ones."""
 
-    maskable: Any
+    policy: Any
     venv: VecEnv
+    on_predict: Callable[[Any], None] | None
 
     def predict(self, *arguments: Any) -> Any:
-        return self.maskable.predict(*arguments, action_masks=np.stack(self.venv.env_method("action_masks")))
+        masked = "Maskable" in type(self.policy).__name__
+        masks = {"action_masks": np.stack(self.venv.env_method("action_masks"))} if masked else {}
+        actions, state = self.policy.predict(*arguments, **masks)
+        if self.on_predict:
+            self.on_predict(state)
+        return actions, state
 
 
 class _Watched(VecEnvWrapper):

@@ -22,7 +22,7 @@ from imitation_oirl.runs import values
 from imitation_oirl.runs.environments import environment_of, make_venv
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.outputs import check_output
-from imitation_oirl.runs.policies import Player
+from imitation_oirl.runs.policies import open_policy, run_policy
 
 _AddFrame = Callable[[np.ndarray], None]
 
@@ -44,10 +44,10 @@ def record(
     overwrite: bool = False,
     progress_bar: bool = True,
 ) -> list[TrajectoryWithRew]:
-    """Plays a policy, and saves its episodes with raw observations and the environment's own rewards.
+    """Runs a policy, and saves its episodes with raw observations and the environment's own rewards.
 
     Args:
-        source: A run, an SB3 model, or the archive of one, which is unpickled. None is the expert that ships
+        source: A run, an SB3 model, or an SB3 archive. Only an archive is unpickled. None is the expert that ships
             for ``env``, and gives only demonstrations.
         out: ``.npz`` for demonstrations, or ``.gif`` or ``.mp4`` for a video.
         env: A Gymnasium id. By default, a run's own.
@@ -78,10 +78,18 @@ def record(
     else:
         if filming and "mujoco" not in sys.modules:
             os.environ.update(headless_variables())  # MuJoCo reads them once, when it is imported.
-        player = Player.of(source, vec_normalize)
+        policy, normalizer = open_policy(source, vec_normalize)
         venv = make_venv(task, 1, seed, "rgb_array") if filming else make_venv(task, min(n_episodes, _N_ENVS), seed)
         with contextlib.closing(venv), _filmed(venv, path) if filming else contextlib.nullcontext():
-            episodes = player.play(venv, n_episodes, deterministic, seed, progress_bar)[0]
+            episodes, _ = run_policy(
+                policy,
+                venv,
+                n_episodes,
+                deterministic=deterministic,
+                seed=seed,
+                normalizer=normalizer,
+                progress_bar=progress_bar,
+            )
     if not filming:
         save_demos(path, episodes)
     return episodes

@@ -1,5 +1,6 @@
 """Splitting demonstrations into a run's options."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -8,7 +9,7 @@ import numpy as np
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.demos import load_demos
-from imitation_oirl.runs import values
+from imitation_oirl.runs import files, values
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.outputs import check_output
 from imitation_oirl.runs.settings import check_demo_kwargs
@@ -46,9 +47,13 @@ def segment(
     check_demo_kwargs(demo_kwargs or {})
     if out is not None:
         check_output(Path(out), overwrite)
-    model = run.model()
-    trajectories = run.demos() if demos is None else load_demos(demos, model.get_env(), **demo_kwargs or {})
-    labels = infer_options(model, trajectories, method, seed=seed)
+    run.check(files.POLICY, *[files.DEMOS] * (demos is None))
+    if demos is None:
+        trajectories = run.demos()
+    else:
+        with contextlib.closing(run.make_venv(1)) as venv:
+            trajectories = load_demos(demos, venv, **demo_kwargs or {})
+    labels = infer_options(run.policy(), trajectories, method, seed=seed)
     if out is not None:
         with atomic_write(out) as file:
             _write_labels(file, labels)

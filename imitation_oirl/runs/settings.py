@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import typing
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
@@ -11,7 +12,8 @@ import pydantic
 from imitation_oirl.algorithms import Recipe
 from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
 from imitation_oirl.demos import load_demos
-from imitation_oirl.runs import values, yaml_text
+from imitation_oirl.runs import files, imports, values, yaml_text
+from imitation_oirl.runs.files import naming_damage
 from imitation_oirl.runs.values import Count
 
 SelfSettings = TypeVar("SelfSettings", bound="EnvSettings")
@@ -150,8 +152,28 @@ class TransferSettings(RunSettings):
     from_policy: bool = False
 
 
+def read_settings(path: values.PathLike) -> dict[str, Any]:
+    """What a YAML file says. The recipe in a run's own settings may be that of an earlier release."""
+    content, file = yaml_text.read(path), Path(path)
+    stored = file.name == files.SETTINGS and file.with_name(files.STATUS).exists()
+    if stored and isinstance(content.get("recipe"), dict) and hasattr(Recipe, "from_stored"):
+        with naming_damage(file):
+            content["recipe"] = values.plain(dataclasses.asdict(Recipe.from_stored(content["recipe"])))
+    return content
+
+
+def trust_modules_in(given: Mapping[str, Any]) -> None:
+    """Records that the user has named the modules in these settings, so that the run may name them too."""
+    wrappers = values.conformed("wrappers", given.get("wrappers", []), list[str | dict[str, Any]])
+    names = [name for entry in wrappers for name in ([entry] if isinstance(entry, str) else entry)]
+    names += [name for _, name in imports.named_in(given)] + [str(given.get("algo", ""))]
+    for module in {str(given.get("env", "")).rpartition(":")[0], *map(imports.module_of, names)}:
+        if module and not imports.is_library(module):
+            imports.trust(module)
+
+
 def given_settings(config: values.PathLike | Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
     """What a YAML file or a mapping says, overridden by the keywords that are not None."""
-    base = config if isinstance(config, Mapping) else {} if config is None else yaml_text.read(config)
+    base = config if isinstance(config, Mapping) else {} if config is None else read_settings(config)
     given = {name: dataclasses.asdict(x) if isinstance(x, Recipe) else x for name, x in keywords.items()}
     return values.merged(values.plain(base), values.plain({name: x for name, x in given.items() if x is not None}))

@@ -135,7 +135,7 @@ def _run_trial(
         runs = [training.start(trial.settings, demo_sets[trial.demos], path, progress_bar=False)]
         for name, settings in trial.targets.items():
             runs.append(transfer(path, out=path / name, config=settings.as_dict(), progress_bar=False))
-            writing.write_settings(path / name, settings)  # Without the name of this scratch folder.
+            writing.amend(runs[-1], settings, {})  # Without the name of this scratch folder.
         rows = [
             {"run": Path(trial.name, run.path.relative_to(path)).as_posix(), "kind": run.kind, **trial.varied}
             | {"seed": trial.settings.seed}

@@ -3,20 +3,22 @@
 import contextlib
 import dataclasses
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from imitation.data.types import Trajectory
 from stable_baselines3.common.vec_env import VecEnv
+from tqdm.auto import tqdm
 
 from imitation_oirl.algorithms import OIRL, Recipe
-from imitation_oirl.demos import load_demos, save_demos
+from imitation_oirl.demos import load_demos, reading_notes, save_demos
 from imitation_oirl.rewards import save_reward
-from imitation_oirl.runs import folder, learners, values, writing
+from imitation_oirl.runs import checkpoints, files, learners, values, writing
 from imitation_oirl.runs.environments import make_venv
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.settings import TrainSettings, given_settings
+from imitation_oirl.runs.settings import TrainSettings, given_settings, trust_modules_in
 from sb3_options import OptionPPO
 from sb3_options.layers import is_symbolic_grid
 
@@ -45,12 +47,14 @@ def train(
         out: The run's folder, which must be missing or empty.
         config: A YAML file or a mapping of settings. The other arguments override it.
         resume: Continues the run in ``out`` from its last checkpoint, if there is such a run. Any settings
-            must then be its own, apart from ``steps``, ``device`` and ``checkpoint_interval``.
-        progress_bar: Whether to show one.
+            must then be its own, apart from ``steps``, ``device`` and ``checkpoint_interval``. Resuming unpickles,
+            and imports what the run names.
+        progress_bar: Whether to show one, and to print what was inferred. ``Run.guesses`` keeps that either way.
         **settings: The fields of ``TrainSettings``, such as ``steps``, ``seed``, ``n_options`` and ``recipe``.
 
     Raises:
-        ValueError: For settings or demonstrations that cannot work. No folder is left behind.
+        ValueError: For settings or demonstrations that cannot work, or on resuming for a missing or damaged file.
+            No folder is left behind or changed.
         Interrupted: After Ctrl-C or SIGTERM, once the run is saved. It is a ``KeyboardInterrupt``.
     """
     given, demos = with_demos(given_settings(config, {"env": env, **settings}), demos)
@@ -62,29 +66,31 @@ def train(
         check_same_demos(run, writing.fingerprint(read_demos(demos, run.settings)))
     if writing.nothing_left(run):
         return run
-    with writing.locked(run.path), contextlib.closing(run.make_venv()) as venv:
-        if (run.path / folder.TRAINER).exists():
-            trainer = OIRL.load(run.path / folder.TRAINER, venv, device=run.settings.device)
-        else:
-            trainer = new_trainer(run.settings, venv, run.demos())[1]
+    own = run.settings
+    with writing.locked(run.path), contextlib.closing(make_venv(own, own.n_envs, own.seed)) as venv:
+        started = run.steps or run.has(files.TRAINER)
+        trainer = run.trainer(own.device, venv) if started else new_trainer(own, venv, run.demos())[1]
         _train(run, trainer, progress_bar)
     return run
 
 
 def train_settings(given: Mapping[str, Any]) -> TrainSettings:
     """The given settings, checked, and with the defaults that depend on the learner."""
-    return learners.completed(TrainSettings.of(given), _N_OPTIONS)
+    settings = learners.completed(TrainSettings.of(given), _N_OPTIONS)
+    trust_modules_in(given)
+    return settings
 
 
 def start(settings: TrainSettings, demos: Sequence[Trajectory], path: Path, progress_bar: bool) -> Run:
     """Trains a new run, from ``train_settings`` and demonstrations that have been read."""
 
     def save_inputs(path: Path) -> None:
-        save_demos(path / folder.DEMOS, demos)
+        save_demos(path / files.DEMOS, demos)
 
     with contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed)) as venv:
         settings, trainer = new_trainer(settings, venv, demos)
-        with writing.new_run(path, "train", settings, save_inputs, writing.fingerprint(demos)) as run:
+        facts = {"kind": "train", "demos_sha256": writing.fingerprint(demos), "reading_notes": reading_notes(demos)}
+        with writing.new_run(path, settings, save_inputs, facts) as run:
             _train(run, trainer, progress_bar)
     return run
 
@@ -128,18 +134,27 @@ def new_trainer(settings: TrainSettings, venv: VecEnv, demos: Sequence[Trajector
     return settings, trainer
 
 
-def _train(run: Run, trainer: OIRL, progress_bar: bool) -> None:
-    def save_rest() -> None:
-        trainer.save(run.path / folder.TRAINER)
-        save_reward(trainer.reward_test, run.path / folder.REWARD)
+def announce(sentences: Sequence[str]) -> None:
+    """Prints what was inferred, where progress bars go."""
+    for sentence in sentences:
+        tqdm.write(sentence, file=sys.stderr)
 
+
+def _train(run: Run, trainer: OIRL, progress_bar: bool) -> None:
+    def save_rest(stage: Path) -> dict[str, Any]:
+        trainer.save(stage / files.TRAINER)
+        save_reward(trainer.reward_test, stage / files.REWARD)
+        return {"decisions": list(getattr(trainer, "decisions", [])) or run.status["decisions"]}
+
+    if progress_bar:
+        announce(run.status["reading_notes"])
     generator, round_steps = trainer.gen_algo, trainer.gen_train_timesteps
     remaining = max(run.settings.steps, round_steps) - generator.num_timesteps
-    with writing.keeping(run, generator, trainer.logger.default_logger, save_rest) as keeper:
+    with checkpoints.checkpointing(run, generator, trainer.logger.default_logger, save_rest) as checkpointer:
 
         def after_round(_: int) -> None:
             trainer.logger.dump(generator.num_timesteps)  # Before the checkpoint, which must not get ahead of the log.
-            keeper.between_rounds()
+            checkpointer.between_rounds()
 
         if remaining >= round_steps:
             trainer.train(remaining, after_round, progress_bar=progress_bar)

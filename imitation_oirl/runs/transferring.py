@@ -6,27 +6,28 @@ import filecmp
 import pickle
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.rewards import ExportedReward, with_reward
 from imitation_oirl.rl.logs import record_episodes
-from imitation_oirl.runs import folder, learners, values, writing
-from imitation_oirl.runs.environments import make_venv
+from imitation_oirl.runs import checkpoints, files, imports, learners, values, writing
+from imitation_oirl.runs.environments import inherited, make_venv
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.settings import RunSettings, TransferSettings, given_settings
-from sb3_options import OptionPolicy, OptionPPO
+from imitation_oirl.runs.settings import RunSettings, TransferSettings, given_settings, trust_modules_in
+from sb3_options import OptionPPO, RolloutCallback
 
 _LOG_INTERVAL = 1000
+_INPUTS = (files.REWARD, files.DEMOS)
+_INHERITED_STATUS = ("demos_sha256", "reading_notes", "decisions")
 
 
 def transfer(
@@ -65,21 +66,35 @@ def transfer(
             raise ValueError("No source was given. Pass the folder of the run whose reward is to be used.")
         chosen = transfer_settings(origin.settings, given | {"source": str(origin.path.absolute())})
         return _start(origin, chosen, Path(out), progress_bar)
-    if origin and not filecmp.cmp(run.file(folder.REWARD), origin.file(folder.REWARD), shallow=False):
-        raise ValueError(f"{run.path} trains on a reward that {origin.path} does not hold. Resume without a source.")
+    if origin:
+        _check_source(run, origin, "Resume without a source.")
     if writing.nothing_left(run):
         return run
-    with writing.locked(run.path), contextlib.closing(run.make_venv()) as venv:
-        started = (run.path / folder.MODEL).exists()
-        _learn(run, _reload(run, venv) if started else _new_learner(run.settings, venv, run.reward()), progress_bar)
+    own = run.settings
+    with writing.locked(run.path), contextlib.closing(make_venv(own, own.n_envs, own.seed)) as venv:
+        if run.steps or run.has(files.MODEL):
+            model = _reload(run, venv)
+        else:
+            if own.from_policy and origin is None:
+                origin = Run(own.source)
+                _check_source(run, origin, "It has not started, so make a new run.")
+            model = _new_learner(own, venv, run.reward(), origin)
+        _learn(run, model, progress_bar)
     return run
+
+
+def _check_source(run: Run, source: Run, advice: str) -> None:
+    if not filecmp.cmp(run.file(files.REWARD), source.file(files.REWARD), shallow=False):
+        raise ValueError(f"{run.path} trains on a reward that {source.path} does not hold. {advice}")
 
 
 def transfer_settings(source: RunSettings, given: Mapping[str, Any]) -> TransferSettings:
     """The given settings, with what they inherit from the source's and with every default filled in."""
-    settings = TransferSettings.of(source.elsewhere(given))
+    settings = TransferSettings.of(inherited(source, given))
+    trust_modules_in(given)
     if not settings.from_policy:
         return learners.completed(settings, 1)
+    imports.check_module(imports.module_of(source.algo), source.algo)
     if any(learners.learner_class(each.algo) is not OptionPPO for each in (source, settings)):
         raise ValueError("from_policy needs OptionPPO, both in the source and as the new learner.")
     if settings.n_options not in (None, source.n_options):
@@ -90,48 +105,57 @@ def transfer_settings(source: RunSettings, given: Mapping[str, Any]) -> Transfer
 
 
 def _start(source: Run, settings: TransferSettings, path: Path, progress_bar: bool) -> Run:
-    def copy_inputs(path: Path) -> None:
-        for name in (folder.REWARD, folder.DEMOS):
-            shutil.copyfile(source.file(name), path / name)
+    def copy_inputs(stage: Path) -> None:
+        for name in _INPUTS:
+            with source.file(name).open("rb") as original, atomic_write(stage / name) as copy:
+                shutil.copyfileobj(original, copy)
 
+    source.check(*_INPUTS, *[files.POLICY] * settings.from_policy)
+    facts = {"kind": "transfer", "demo_env": source.demo_env} | {key: source.status[key] for key in _INHERITED_STATUS}
     with contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed)) as venv:
-        model = _new_learner(settings, venv, source.reward())
+        model = _new_learner(settings, venv, source.reward(), source)
         if source.kind == "train" and not source.finished:
             warnings.warn(f"{source.path} has not finished. Its reward is that of step {source.steps:,}.", stacklevel=3)
-        with writing.new_run(path, "transfer", settings, copy_inputs, source.status["demos_sha256"]) as run:
+        with writing.new_run(path, settings, copy_inputs, facts) as run:
             _learn(run, model, progress_bar)
     return run
 
 
-def _new_learner(settings: TransferSettings, venv: VecEnv, reward: ExportedReward) -> BaseAlgorithm:
-    policy: OptionPolicy | None = None
-    if settings.from_policy:
-        policy = Run(str(settings.source)).model(settings.device).policy  # type: ignore[assignment]
+def _new_learner(settings: TransferSettings, venv: VecEnv, reward: ExportedReward, source: Run | None) -> BaseAlgorithm:
+    policy: Any = source.policy() if source and settings.from_policy else None
     return learners.make_learner(settings, venv, reward, policy)
 
 
 def _reload(run: Run, venv: VecEnv) -> BaseAlgorithm:
-    venv = with_reward(venv, run.reward())
-    if (run.path / folder.NORMALIZER).exists():
-        venv = VecNormalize.load(str(run.path / folder.NORMALIZER), venv)
-    model = learners.learner_class(run.settings.algo).load(run.path / folder.MODEL, venv, device=run.settings.device)
+    model = run.model(run.settings.device, with_reward(venv, run.reward()))
     if isinstance(model, OffPolicyAlgorithm):
-        model.load_replay_buffer(run.path / folder.REPLAY_BUFFER)
+        with run.unpickling(files.REPLAY_BUFFER) as path:
+            model.load_replay_buffer(path)
     model.set_random_seed((run.settings.seed + model.num_timesteps) % 2**31)  # Or it would replay its first episodes.
     return model
 
 
+class _BeforeEachRollout(RolloutCallback):
+    def __init__(self, function: Callable[[], None]) -> None:
+        super().__init__()
+        self._function = function
+
+    def _on_rollout_start(self) -> None:
+        self._function()
+
+
 def _learn(run: Run, model: BaseAlgorithm, progress_bar: bool) -> None:
-    def save_replay_buffer() -> None:
+    def save_replay_buffer(stage: Path) -> dict[str, Any]:
         if isinstance(model, OffPolicyAlgorithm):
-            with atomic_write(run.path / folder.REPLAY_BUFFER) as file:
+            with atomic_write(stage / files.REPLAY_BUFFER) as file:
                 pickle.dump(model.replay_buffer, file, pickle.HIGHEST_PROTOCOL)
+        return {}
 
     steps, start = run.settings.steps, model.num_timesteps
     logged_at = start
     model.set_logger(Logger(None, []))
     with (
-        writing.keeping(run, model, model.logger, save_replay_buffer) as keeper,
+        checkpoints.checkpointing(run, model, model.logger, save_replay_buffer) as checkpointer,
         tqdm(
             total=steps, initial=min(start, steps), desc=run.settings.algo, unit="step", disable=not progress_bar
         ) as bar,
@@ -147,11 +171,9 @@ def _learn(run: Run, model: BaseAlgorithm, progress_bar: bool) -> None:
 
         def between_rollouts() -> None:
             log(_LOG_INTERVAL)
-            keeper.between_rounds()
+            checkpointer.between_rounds()
 
-        # OptionPPO computes the locals of each step for any other callback, which would slow it.
-        callback = ConvertCallback(None)
-        vars(callback)["_on_rollout_start"] = between_rollouts
+        callback = _BeforeEachRollout(between_rollouts)
         if steps > start:
             model.learn(steps - start, callback, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
             log(1)

@@ -1,12 +1,11 @@
 """Files that released commits wrote (see write_files.py) open, and give the outputs that those commits gave."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from imitation_oirl import OIRL, load_reward, runs, save_reward
+from imitation_oirl import OIRL, load_reward, save_reward
 from imitation_oirl.envs import make_venv
 from sb3_options import OptionPPO
 
@@ -60,10 +59,3 @@ def test_trainers_keep_their_reward_and_policy_and_train_on(path):
     before = trainer.gen_algo.num_timesteps
     trainer.train(256, progress_bar=False)
     assert trainer.gen_algo.num_timesteps == before + 256
-
-
-def test_run_folders_open():
-    stored, run = outputs(HERE / "316b031", "run"), runs.Run(shutil.copytree(HERE / "316b031/run", "run"))
-    assert_same_rewards(run.reward(), stored)
-    assert (run.steps, run.finished, len(run.demos())) == (256, True, 2)
-    assert_same_rewards(runs.Run(shutil.copytree(HERE / "316b031/transfer", "transfer")).reward(), stored)

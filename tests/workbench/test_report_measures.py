@@ -189,7 +189,7 @@ def test_a_sample_of_demonstrations_fits_its_budget_and_spans_the_set(n_episodes
 
 
 def test_episodes_that_were_cut_off_give_no_returns():
-    whole, cut = (sampling.play(make_vec_env(Clock, 4), None, 16 * n_steps) for n_steps in (10, 7))
+    whole, cut = (sampling.sample_episodes(make_vec_env(Clock, 4), None, 16 * n_steps) for n_steps in (10, 7))
     assert whole.returns.tolist() == [10_000] * 16
     assert cut.returns is None
     assert [(episode.obs.ravel().tolist(), episode.terminal) for episode in cut.episodes] == [([*range(8)], False)] * 16

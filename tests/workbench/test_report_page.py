@@ -17,6 +17,7 @@ from toy_tasks import OBSERVATION_SPACES, VECTOR, Corridor, Noise, random_demos
 
 from imitation_oirl import cli, report, runs
 from imitation_oirl.envs.experts import expert_demos
+from imitation_oirl.runs import checkpoints
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"> {{ 7 * 7 }} $\\oops$ 報"
 KEY = "<b>$\\oops$ 報"
@@ -206,12 +207,18 @@ def test_a_run_that_was_interrupted_or_has_no_checkpoint(monkeypatch):
 
     demos = random_demos(Corridor)
     monkeypatch.setattr(Corridor, "step", interrupted_step)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     with pytest.raises(runs.Interrupted):
         small_run("report/Corridor-v0", demos, steps=640)
+    signal.signal(signal.SIGINT, usual)
     assert "step 64 of 640" in page_of("run")
-    for name in ("model.zip", "trainer.zip", "reward.npz"):
-        Path("run", name).unlink()
-    page = page_of("run", render=True)
+
+    def copy_before_saving(self, finished):
+        shutil.copytree(self.run.path, "early")
+
+    monkeypatch.setattr(checkpoints.Checkpointer, "save", copy_before_saving)
+    small_run("report/Corridor-v0", demos, out="other")
+    page = page_of("early", render=True)
     assert "has not reached a checkpoint" in page
     assert "True return" in plots(page)
 

@@ -270,7 +270,7 @@ def test_the_copy_of_the_demonstrations_keeps_their_endings():
         (None, "has no run.json"),
         ("{", "damaged"),
         (json.dumps({"format": "sb3-oirl run", "version": 1, "kind": "other"}), "damaged"),
-        (json.dumps({"format": "sb3-oirl run", "version": 2}), "Upgrade"),
+        (json.dumps({"format": "sb3-oirl run", "version": 3}), "Upgrade"),
     ],
 )
 def test_other_folders_are_not_opened(status, message):

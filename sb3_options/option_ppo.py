@@ -258,7 +258,7 @@ class OptionPPO(PPO):
             rollout_buffer.add_step(self._last_obs, actions, options, prev_options, rewards)
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             self._last_options = prev_options = options
-            if dones.any():
+            if np.count_nonzero(dones):
                 prev_options = np.where(dones, NO_OPTION, options)
                 for env_index in np.flatnonzero(dones):
                     rollout_buffer.end_episode(env_index, infos[env_index])

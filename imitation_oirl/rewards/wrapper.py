@@ -71,7 +71,7 @@ class LearnedRewardEnv(OpaqueWrapper, DeferrableRewards):
         obs, own_rewards, dones, infos = self.venv.step(self._actions.copy())
         previous, self.last_obs = self.last_obs, batches.map_obs(np.array, obs)
         next_obs, terminated = self.last_obs, np.array(dones, bool)
-        if dones.any():
+        if np.count_nonzero(dones):  # On a few copies this is several times faster than ``any``.
             next_obs = batches.map_obs(np.array, obs)
             for index in np.flatnonzero(dones):
                 info = infos[index]
@@ -94,13 +94,15 @@ class LearnedRewardEnv(OpaqueWrapper, DeferrableRewards):
 
     def _step_rewards(self, steps: Steps, own_rewards: np.ndarray) -> np.ndarray:
         if self.deferred is not None:
-            self.deferred.append((steps, np.array(own_rewards)))
+            self.deferred.append(np.array(own_rewards) if self.reward_fn is None else steps)
             return np.zeros(self.num_envs, np.float32)
         return own_rewards if self.reward_fn is None else self.reward_fn(steps, None)
 
     def batch_rewards(self, deferred: list[Any], options: np.ndarray | None) -> np.ndarray:
-        steps, own_rewards = map(list, zip(*deferred, strict=True))
-        return np.concatenate(own_rewards) if self.reward_fn is None else self.reward_fn(Steps.join(steps), options)
+        return np.concatenate(deferred) if self.reward_fn is None else self.reward_fn(self._joined(deferred), options)
+
+    def _joined(self, steps: list[Steps]) -> Steps:
+        return Steps.join(steps)
 
     def env_method(self, method_name: str, *args: Any, **kwargs: Any) -> list[Any]:
         if method_name == "compute_reward":

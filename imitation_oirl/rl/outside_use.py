@@ -30,9 +30,12 @@ class UseDetector:
 
     def __init__(self, env: Any) -> None:
         self._layers = list(_layers(env))
-        self._replaced: dict[tuple[int, str], dict[str, Any]] = {}
+        self._replaced: set[tuple[int, str]] = set()
+        self._owners: list[dict[str, Any]] = []
+        self._names: list[str] = []
         self._arrays: list[np.ndarray] = []
-        self._marked: tuple[list[Any], list[bytes]] | None = None
+        self._objects: list[Any] | None = None
+        self._contents: list[bytes] = []
 
     @contextlib.contextmanager
     def learning(self, stepping: bool) -> Iterator[None]:
@@ -40,31 +43,31 @@ class UseDetector:
         before = [dict(layer) for layer in self._layers]
         yield
         replaced = {
-            (depth, name): layer
+            (depth, name)
             for depth, layer in enumerate(self._layers)
             for name, value in layer.items()
             if value is not before[depth].get(name)
         }
         self._replaced |= replaced
+        self._owners = [self._layers[depth] for depth, _ in self._replaced]
+        self._names = [name for _, name in self._replaced]
         if stepping and not replaced:  # It works in place, so only its arrays' contents show a step.
             self._arrays = [x for layer in self._layers for x in layer.values() if isinstance(x, np.ndarray)]
-        self._marked = None
-
-    def _state(self) -> tuple[list[Any], list[bytes]]:
-        return [layer.get(name) for (_, name), layer in self._replaced.items()], [x.tobytes() for x in self._arrays]
+        self.forget()
 
     def mark(self) -> None:
         """Accepts the environment's present state."""
-        self._marked = self._state()
+        self._objects = list(map(dict.get, self._owners, self._names))
+        if self._arrays:
+            self._contents = [x.tobytes() for x in self._arrays]
 
     def forget(self) -> None:
         """Makes ``used`` true until the next ``mark``."""
-        self._marked = None
+        self._objects = None
 
     @property
     def used(self) -> bool:
         """Whether the environment has been stepped or reset since ``mark``."""
-        if self._marked is None:
+        if self._objects is None or (self._arrays and self._contents != [x.tobytes() for x in self._arrays]):
             return True
-        objects, contents = self._state()
-        return contents != self._marked[1] or not all(map(operator.is_, objects, self._marked[0]))
+        return not all(map(operator.is_, map(dict.get, self._owners, self._names), self._objects))

@@ -53,9 +53,10 @@ class RecordingEnv(LearnedRewardEnv):
         recorded, self._recorded, self.reward_fn = self._recorded, None, self._default_reward_fn
         if not recorded:
             return None
-        happened = np.ones((len(recorded), self.num_envs), bool)
+        steps = Steps.join(recorded)
+        happened = np.ones(len(steps.acts), bool).reshape(-1, self.num_envs)
         happened[self._skipped] = False
-        return Steps.join(recorded), happened.ravel()
+        return steps, happened.ravel()
 
     def reset(self) -> Any:
         with self._detector.learning(stepping=False):
@@ -73,7 +74,7 @@ class RecordingEnv(LearnedRewardEnv):
         else:
             obs, rewards, dones, infos = super().step_wait()
         self.episode_steps += 1
-        if dones.any():
+        if np.count_nonzero(dones):
             timed_out = [index for index in np.flatnonzero(dones) if infos[index].get("TimeLimit.truncated")]
             if timed_out and self._recorded is not None:
                 self.time_limit = max(self.time_limit or 0, int(self.episode_steps[timed_out].max()))
@@ -99,3 +100,9 @@ class RecordingEnv(LearnedRewardEnv):
         if self._recorded is not None:
             self._recorded.append(steps)
         return super()._step_rewards(steps, own_rewards)
+
+    def _joined(self, steps: list[Steps]) -> Steps:
+        joined = super()._joined(steps)
+        if self._recorded is not None:  # They are the last that were recorded, and need not be joined again.
+            self._recorded[-len(steps) :] = [joined]
+        return joined

@@ -57,6 +57,8 @@ class Categorical(ActionDistribution):
     Choices count from 0, and the environment's actions from ``start``.
     """
 
+    start: np.ndarray | None = None
+
     def __init__(self, sizes: list[int], start: np.ndarray | None = None) -> None:
         self.sizes = sizes
         self.start = start if start is not None and start.any() else None

@@ -46,6 +46,7 @@ class OptionNetwork(BasePolicy):
     feature_mean: th.Tensor
     feature_scale: th.Tensor
     """A fixed shift and scale for the features. They do nothing until cloning sets them."""
+    _has_offset = False
     vec_normalize: VecNormalize | None = None
     """What normalises the observations that this policy trains on, for code that brings it raw ones."""
 

@@ -16,10 +16,8 @@ from stable_baselines3.common.utils import get_device
 from sb3_options import compat
 from sb3_options.acting import actor_for
 from sb3_options.layers import GridCNN, is_symbolic_grid
-from sb3_options.networks import Heads, OptionNetwork
+from sb3_options.networks import OptionNetwork
 from sb3_options.option_math import NO_OPTION
-
-__all__ = ["CnnPolicy", "Heads", "MlpPolicy", "MultiInputPolicy", "OptionPolicy"]
 
 _NATURE_CNN_MIN_SIZE = 36
 

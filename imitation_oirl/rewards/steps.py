@@ -1,6 +1,7 @@
 """Batches of transitions, as rewards read them."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -48,7 +49,7 @@ def also_single_steps(method: Method) -> Method:
 
     @functools.wraps(method)
     def wrapped(self: Any, state: Any, action: Any, next_state: Any, done: Any, *args: Any, **kwargs: Any) -> Any:
-        if not _is_single(plain(state), self.observation_space):
+        if math.prod(np.shape(done)) != 1 or not _is_single(plain(state), self.observation_space):
             return method(self, state, action, next_state, done, *args, **kwargs)
         batch = (batches.map_obs(lambda x: np.asarray(x)[None], plain(part)) for part in (state, action, next_state))
         return method(self, *batch, np.reshape(done, 1), *args, **kwargs)[0]

@@ -5,6 +5,7 @@ import torch as th
 from imitation.rewards.reward_nets import RewardNet
 from numpy.typing import ArrayLike
 
+from imitation_oirl.rewards.steps import also_single_steps
 from imitation_oirl.tabular.mdp import TabularMDP
 from imitation_oirl.tabular.planning import Planner
 
@@ -33,6 +34,8 @@ class TabularReward(RewardNet):
             rewards = (mdp.per_action(rewards) - (1 - mdp.gamma) * q.min()) / (np.ptp(q) or 1)
         self.register_buffer("table", th.tensor(mdp.per_action(rewards), dtype=th.float32))
         self.register_buffer("ending", th.tensor(mdp.ending_values(rewards), dtype=th.float32))
+
+    predict = also_single_steps(RewardNet.predict)
 
     def preprocess(
         self, state: np.ndarray, action: np.ndarray, next_state: np.ndarray, done: np.ndarray

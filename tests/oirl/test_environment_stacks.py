@@ -40,6 +40,7 @@ def test_an_offset_only_renames_a_rewards_inputs(space):
     shifted, unshifted = (trained_reward(lambda x=x: Noise(x, x), recipe=recipe) for x in (space, from_zero))
     save_reward(shifted, "reward")
     shifted = load_reward("reward", Noise(space, space))
+    from_zero.seed(0)
     values, done = np.array([from_zero.sample() for _ in range(8)]), np.arange(8) < 2
     expected = unshifted.predict_processed(values, values, values, done)
     np.testing.assert_allclose(shifted.predict_processed(*[values + space.start] * 3, done), expected, atol=1e-5)
@@ -126,6 +127,20 @@ def test_a_monitor_outside_vec_normalize_reports_the_true_returns():
     for model in (trainer.gen_algo, *(learner.learn(32) for learner in learners)):
         assert [episode["r"] for episode in model.ep_info_buffer] == [10_000] * 2
     assert evaluate_policy(learners[0], target, 2)[0] == 10_000
+
+
+def test_a_video_recorder_outside_vec_normalize_goes_on_filming():
+    pytest.importorskip("moviepy")
+
+    class Filmed(Clock):
+        render_mode, metadata = "rgb_array", {"render_modes": ["rgb_array"], "render_fps": 10}
+
+        def render(self):
+            return np.zeros((16, 16, 3), np.uint8)
+
+    venv = vec_env.VecVideoRecorder(VecNormalize(DummyVecEnv([Filmed])), "videos", lambda step: step == 0, 4)
+    new_learner(venv, small_trainer(Clock).reward_test, **SMALL).learn(16)
+    assert any(name.endswith(".mp4") for name in os.listdir("videos"))
 
 
 def test_a_wrapper_that_could_change_normalised_steps_is_refused():

@@ -114,6 +114,15 @@ def test_a_vector_env_that_must_spend_a_step_on_resets_is_refused():
         env.close()
 
 
+@pytest.mark.skipif(len(MODES) == 1, reason="This Gymnasium has no vector wrappers.")
+def test_a_vector_envs_wrappers_stay_in_force():
+    wrappers = gym.wrappers.vector
+    env = wrappers.TransformObservation(vector_env(Clock, MODES[0]), lambda obs: 10 - obs)
+    model = small_generator(wrappers.DictInfoToList(wrappers.RecordEpisodeStatistics(env))).learn(32)
+    np.testing.assert_array_equal(model.rollout_buffer.observations[:, 0, 0], 10 - np.arange(16) % 10)
+    assert [episode["l"] for episode in model.ep_info_buffer] == [10, 10]
+
+
 def test_a_time_out_without_its_observation_is_bootstrapped_from_the_one_before():
     model = small_generator(NoFinalObs(make_vec_env(Clock)), n_options=1, learning_rate=0).learn(16)
     assert model.rollout_buffer.next_values[9] == pytest.approx(model.policy.predict_values(th.tensor([[9.0]])).item())

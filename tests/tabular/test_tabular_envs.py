@@ -90,6 +90,11 @@ def test_with_reward_pays_the_mdps_value(offset):
     assert paid @ mdp.gamma ** np.arange(len(paid)) == pytest.approx(value, rel=1e-4)
 
 
+def test_a_tabular_reward_takes_a_single_step():
+    mdp = mdp_from_env(make("FrozenLake"))
+    assert TabularReward(mdp, np.arange(mdp.n_states), normalize=False).predict_processed(2, 1, 6, False) == 2
+
+
 @pytest.mark.parametrize("name", ["seals/CliffWorld7x4-v0", "seals/Random-v0", "seals/RiskyPath-v0"])
 def test_a_seals_expert_is_matched(name):
     pytest.importorskip("seals")

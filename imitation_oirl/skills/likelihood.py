@@ -11,8 +11,8 @@ from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_options import OptionPolicy, batches
 from sb3_options.distributions import make_distribution
+from sb3_options.networks import Heads
 from sb3_options.option_math import NO_OPTION, option_transition
-from sb3_options.policies import Heads
 
 STOCHASTIC_POLICIES = (OptionPolicy, ActorCriticPolicy, SACPolicy)
 

@@ -7,22 +7,21 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch.nn import functional as F
 
 from imitation_oirl.skills import chain
 from imitation_oirl.skills.labelled import LabelledDemos, load_demos_for
 from imitation_oirl.skills.likelihood import flat_actions, log_transitions, policy_input
+from imitation_oirl.skills.segmenter import fit_segmenter
+from imitation_oirl.skills.signals import Timeline
 from sb3_options import OptionPolicy, batches, compat
 from sb3_options.distributions import Gaussian
 from sb3_options.option_math import NO_OPTION
-from sb3_options.spaces import preprocess
 
 _BATCH_SIZE = 256
 _UPDATES_PER_E_STEP = 50
-_CLUSTERED_SHARE = 0.1
-_WINDOW = 9
+_SEGMENTED_SHARE = 0.1
 _MIN_STD = 0.05
 _STATISTICS_ROWS = 8192
 
@@ -40,11 +39,11 @@ class Cloner:
         self.standardize()
         losses = []
         seeded = self.policy.n_options == 1 or (self.demos.known != NO_OPTION).any()
-        n_clustered = 0 if seeded else math.ceil(_CLUSTERED_SHARE * n_updates)
-        if n_clustered:
+        n_segmented = 0 if seeded else math.ceil(_SEGMENTED_SHARE * n_updates)
+        if n_segmented:
             rows = self.demos.sample_rows(_BATCH_SIZE * _UPDATES_PER_E_STEP, self.rng)
-            losses.append(self._maximize(rows, self._clustered_pairs(rows), n_clustered, learning_rate))
-        for done in range(n_clustered, n_updates, _UPDATES_PER_E_STEP):
+            losses.append(self._maximize(rows, self._segmented_pairs(rows), n_segmented, learning_rate))
+        for done in range(n_segmented, n_updates, _UPDATES_PER_E_STEP):
             rate = learning_rate * min(1.0, 2 * (1 - done / n_updates))
             losses.append(self.iterate(min(_UPDATES_PER_E_STEP, n_updates - done), rate))
         return losses
@@ -123,19 +122,17 @@ class Cloner:
             floor = (_MIN_STD * ((high - low) / 2).clamp(max=1.0)).log()
             self.policy.log_std.data.view(self.policy.n_options, -1).clamp_(min=floor)
 
-    @th.no_grad()
-    def _clustered_pairs(self, rows: np.ndarray) -> th.Tensor:
-        """A first labelling, since EM cannot tell identical options apart: k-means on short stretches of behaviour."""
-        policy, n_options = self.policy, self.policy.n_options
-        states = self._features(rows).cpu()
-        actions = flat_actions(self.demos.acts[rows], th.device("cpu"))
-        if isinstance(policy.action_space, spaces.Discrete | spaces.MultiDiscrete):
-            actions = preprocess(actions, policy.action_space).flatten(1)
-        # States and actions get equal weight, whatever their widths.
-        groups = [(x - x.mean(0)) / (x.std(0, correction=0) + 1e-6) / x.shape[1] ** 0.5 for x in (states, actions)]
-        pieces = th.cat(groups, 1).T.tensor_split(np.flatnonzero(self.demos.starts(rows))[1:].tolist(), 1)
-        smooth = th.cat([F.avg_pool1d(piece, _WINDOW, 1, _WINDOW // 2, count_include_pad=False) for piece in pieces], 1)
-        labels = F.one_hot(k_means(smooth.T, n_options, self.rng)[0], n_options).float()
+    def _segmented_pairs(self, rows: np.ndarray) -> th.Tensor:
+        """A first labelling, since EM cannot tell identical options apart: the skills that the rows fall into."""
+        n_options, logs = self.policy.n_options, self.demos.logs(rows)
+        segmenter, _ = fit_segmenter(logs, n_options, n_searches=1, seed=int(self.rng.integers(2**31)))
+        skills, time = np.concatenate(segmenter.label(logs)), Timeline([log.n_steps for log in logs])
+        # An option without steps would never get any, so spare ones take the later halves of the commonest skill.
+        for spare in np.setdiff1d(np.arange(n_options), skills):
+            segments = time.segments(skills)
+            late = 2 * segments.step >= segments.lengths[segments.episode]
+            skills[late & (skills == np.bincount(skills).argmax())] = spare
+        labels = F.one_hot(th.as_tensor(skills), n_options).float()
         return labels.roll(1, 0).unsqueeze(2) * labels.unsqueeze(1)
 
 

@@ -14,7 +14,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from imitation_oirl.demos import has_final_obs, known_options, load_demos
 from imitation_oirl.skills import chain
+from imitation_oirl.skills.columns import Log
 from imitation_oirl.skills.likelihood import option_evidence
+from imitation_oirl.skills.segmenter import fit_segmenter
 from sb3_options import OptionPolicy, batches
 from sb3_options.option_math import NO_OPTION
 
@@ -108,6 +110,21 @@ class LabelledDemos:
         chosen = np.sort(order[: np.searchsorted(sizes[order].cumsum(), n_rows) + 1])
         sizes = sizes[chosen]
         return np.repeat(self._piece_rows[chosen] - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
+
+    def logs(self, rows: np.ndarray | None = None) -> list[Log]:
+        """The episodes, or the consecutive stretches of some rows, as views for ``fit_segmenter``."""
+        rows = np.arange(len(self)) if rows is None else rows
+        logs = []
+        for own in np.split(rows, np.flatnonzero(self.starts(rows))[1:]):
+            start, stop, shift = own[0], own[-1] + 1, self.episode[own[0]]
+            obs = batches.take(self.obs, slice(start + shift, stop + shift + 1))
+            logs.append(Log.of(obs, self.acts[start:stop], self.known[start:stop]))
+        return logs
+
+    def skills(self, max_skills: int, seed: int = 0) -> list[np.ndarray]:
+        """Each episode's skills (T,), as ``find_skills`` finds them without labels, numbered by their usual order."""
+        logs = [log.unlabelled() for log in self.logs()]
+        return fit_segmenter(logs, max_skills=max_skills, n_searches=3, seed=seed)[0].label(logs)
 
     def check_known_options(self, n_options: int) -> None:
         """Refuses labels that the policy has no option for."""

@@ -8,10 +8,12 @@ import concurrent.futures as futures
 import contextlib
 import itertools
 import logging
+import os
 import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,7 +27,8 @@ Item = TypeVar("Item")
 Submit = Callable[[Any], "futures.Future[Any]"]
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_IDLE_SECONDS = 60
+_NO_GPU = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "")
+_IDLE_SECONDS, _WATCH_SECONDS = 60, 0.5
 _CONNECT_SECONDS = 10
 
 
@@ -73,7 +76,15 @@ def _this_process(function: Callable[[Any], Any]) -> Iterator[Submit]:
     yield submit
 
 
-def _prepare_worker() -> None:
+def _end_with(driver: int) -> None:
+    while os.getppid() == driver:
+        time.sleep(_WATCH_SECONDS)
+    os._exit(1)
+
+
+def _prepare_worker(driver: int) -> None:
+    if os.name == "posix":  # There a process gets another parent when its own is killed.
+        threading.Thread(target=_end_with, args=(driver,), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to act on.
     tqdm.set_lock(threading.RLock())  # Its own lock is a semaphore, which a killed worker would leak.
 
@@ -91,8 +102,10 @@ def _processes(function: Callable[[Any], Any]) -> Iterator[Submit]:
             except loky.BrokenProcessPool:
                 del latest[pool]
                 pool.shutdown()
-        # The time-out ends workers whose driver was killed.
-        pool = loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=_ONE_THREAD, initializer=_prepare_worker)
+        # Where a worker cannot watch its driver, the time-out ends it.
+        pool = loky.ProcessPoolExecutor(
+            1, timeout=_IDLE_SECONDS, env=_ONE_THREAD, initializer=_prepare_worker, initargs=(os.getpid(),)
+        )
         latest[pool] = pool.submit(_attempt, function, item)
         return latest[pool]
 
@@ -120,7 +133,7 @@ def _check_address(address: str) -> None:
 
 
 @contextlib.contextmanager
-def _cluster(function: Callable[[Any], Any], address: str) -> Iterator[Submit]:
+def _cluster(function: Callable[[Any], Any], address: str, gpu: bool) -> Iterator[Submit]:
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     if not connected:
         _check_address(address)
@@ -133,7 +146,9 @@ def _cluster(function: Callable[[Any], Any], address: str) -> Iterator[Submit]:
             except (ray.exceptions.RayError, RuntimeError) as error:  # Such as a missing token, or another version.
                 raise ConnectionError(f"Cannot join the Ray cluster at {address}: {error}") from error
             stack.callback(ray.shutdown)
-        task, shared = ray.remote(num_cpus=1, max_retries=0)(_attempt), ray.put(function)
+        # Ray leaves every GPU visible to a task that asks for none, so all such tasks would crowd onto the first.
+        needs: dict[str, Any] = {"num_gpus": 1} if gpu else {"runtime_env": {"env_vars": _NO_GPU}}
+        task, shared = ray.remote(num_cpus=1, max_retries=0, **needs)(_attempt), ray.put(function)
         running: dict[futures.Future[Any], Any] = {}
 
         def submit(item: Any) -> "futures.Future[Any]":
@@ -165,6 +180,8 @@ def run_each(
     count: int,
     workers: int | None = None,
     ray: str | None = None,
+    *,
+    gpu: bool = False,
 ) -> Iterator[Iterator[tuple[Item, Any]]]:
     """Calls ``function`` on each item, with one PyTorch thread. Leaving the block ends any calls that still run.
 
@@ -175,6 +192,7 @@ def run_each(
         workers: How many calls run at once. By default the usable cores, or on Ray as many as the cluster can
             take. With 1, or with one item, local calls run in this process.
         ray: The address of a running Ray cluster. If this process is already connected to one, that is used.
+        gpu: Whether each call on Ray gets a GPU of its own. Otherwise it sees none.
 
     Yields:
         An iterator over each item with its result or ``Failure``, as they finish.
@@ -183,7 +201,7 @@ def run_each(
         raise ValueError(f"workers must be at least 1, not {workers}.")
     width = min(count, workers or (count if ray else loky.cpu_count()))
     if ray and count:
-        backend = _cluster(function, ray)
+        backend = _cluster(function, ray, gpu)
     else:
         backend = _processes(function) if width > 1 else _this_process(function)
 

@@ -38,8 +38,9 @@ def _as_a_command() -> Iterator[None]:
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         stack.callback(setattr, warnings, "formatwarning", warnings.formatwarning)
         warnings.formatwarning = _warning_line
-        sys.path.append(os.getcwd())
-        stack.callback(sys.path.remove, os.getcwd())
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+            stack.callback(sys.path.remove, os.getcwd())
         yield
 
 

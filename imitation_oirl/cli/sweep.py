@@ -9,7 +9,7 @@ from typing import Any
 
 from imitation_oirl import runs
 from imitation_oirl.cli import flags
-from imitation_oirl.runs.sweeping import RESULTS, Row
+from imitation_oirl.runs.sweep_folder import RESULTS, Row
 
 
 def _choices(text: str) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def _table(rows: Sequence[Row], varied: Sequence[str]) -> str:
     for row in rows:
         stage = row["run"].partition("/")[2] or row["kind"]
         returns[(*(str(row[name]) for name in varied), stage, row["played_in"])].append(row["mean_return"])
-    lines = [(*varied, "policy", "played in", "seeds", "mean return", "worst", "best")]
+    lines = [(*varied, "policy", "environment", "seeds", "mean return", "worst", "best")]
     for key, scores in returns.items():
         figures = (statistics.fmean(scores), min(scores), max(scores))
         lines.append((*key, str(len(scores)), *(f"{figure:.5g}" for figure in figures)))

@@ -6,6 +6,7 @@ readers look in the renamed folder first, so a process may be killed at any mome
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -13,9 +14,9 @@ import pickle
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import pydantic
 
@@ -38,6 +39,8 @@ LISTED = (SETTINGS, DEMOS, REWARD, POLICY, METRICS, TRAINER, MODEL, NORMALIZER, 
 TENSORBOARD = "tensorboard"
 LOCK, STAGED, COMMITTED = ".lock", ".staged", ".committed"
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _BLOCK = 2**20
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, ImportError, UserWarning),
@@ -80,10 +83,26 @@ def locate(folder: Path, name: str) -> Path:
     return waiting if waiting.exists() else folder / name
 
 
+def retrying(read: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Has a reader start again if a running run has moved a file into place just after ``locate`` found it."""
+
+    @functools.wraps(read)
+    def retried(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return read(*args, **kwargs)
+        except FileNotFoundError as error:
+            if Path(error.filename or "").parent.name != COMMITTED:
+                raise
+        return retried(*args, **kwargs)
+
+    return retried
+
+
+@retrying
 def read_status(folder: Path) -> dict[str, Any]:
     """What ``run.json`` says."""
     file = locate(folder, STATUS)
-    if not file.is_file():
+    if not (file.is_file() or (folder / STATUS).is_file()):
         reason = f"it has no {STATUS}" if folder.is_dir() else "there is no such folder"
         raise ValueError(f"{folder} is not a run: {reason}. 'oirl train' makes one.")
     try:

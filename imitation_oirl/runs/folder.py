@@ -36,6 +36,7 @@ class Run:
         settings: Its ``TrainSettings`` or ``TransferSettings``, with the defaults filled in.
     """
 
+    @files.retrying
     def __init__(self, path: "values.PathLike | Run") -> None:
         self.path = Path(path)
         self.kind: str = self.status["kind"]
@@ -88,16 +89,15 @@ class Run:
         """Whether the run has written one of its files by now. The file itself may since have been lost."""
         return name in self.status["files"]
 
+    @files.retrying
     def _faults(self, names: tuple[str, ...], read: bool) -> list[str]:
         status, found = self.status, []
         for name in (name for name in names if name in status["files"]):
             path, entry = files.locate(self.path, name), status["files"][name]
-            try:
-                path.stat()
-                if not (version1.is_whole(path, status, read) if entry is None else files.is_whole(path, entry, read)):
-                    found.append(f"{path} is damaged, or has changed since the run wrote it.")
-            except FileNotFoundError:
+            if not (path.exists() or (self.path / name).exists()):
                 found.append(f"{path} is missing.")
+            elif not (version1.is_whole(path, status, read) if entry is None else files.is_whole(path, entry, read)):
+                found.append(f"{path} is damaged, or has changed since the run wrote it.")
         return self._faults(names, read) if found and self.status != status else found  # It may be running.
 
     def _require(self, *names: str) -> None:
@@ -134,10 +134,12 @@ class Run:
         file = self.file(files.DEMOS)
         return load_demos(file, max_bytes=2 * file.stat().st_size)  # It is not compressed, and so cannot swell.
 
+    @files.retrying
     def reward(self) -> ExportedReward:
         """The reward that it learned, or for a transfer run the one that it trains on."""
         return load_reward(self.file(files.REWARD))
 
+    @files.retrying
     def policy(self) -> BasePolicy:
         """Its policy, on the CPU. Nothing is unpickled, and no environment is made.
 

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -17,19 +18,16 @@ from imitation.data.types import Trajectory
 from tqdm.auto import tqdm
 
 from imitation_oirl import parallel
-from imitation_oirl.runs import training, values, writing
+from imitation_oirl.demos import reading_notes
+from imitation_oirl.runs import sweep_folder, training, values, writing
 from imitation_oirl.runs.evaluating import evaluate
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.outputs import as_text, write_csv
 from imitation_oirl.runs.settings import given_settings
+from imitation_oirl.runs.sweep_folder import MARK, SCORES, Row
 from imitation_oirl.runs.transferring import transfer
-from imitation_oirl.runs.trials import Plan, Trial, spelled
+from imitation_oirl.runs.trials import Plan, Trial
 
-RESULTS = "results.csv"
-_SCORES = "scores.json"
-_MARK = ".sweep"
-
-Row = dict[str, Any]
+_SCRATCH = ".scratch"
 
 
 def sweep(
@@ -49,7 +47,7 @@ def sweep(
 ) -> list[Row]:
     """Trains and evaluates a run for each combination of the varied settings and each seed.
 
-    Runs that ``out`` already holds are skipped. Each new one is trained in its worker's temporary folder, and appears
+    Runs that ``out`` already holds are skipped. Each new one is trained in a hidden folder, and appears
     in ``out`` when it is whole. ``out/results.csv`` lists all that are there, also those of earlier calls.
 
     Args:
@@ -71,54 +69,52 @@ def sweep(
         and the fields of its ``Evaluation``, with ``env`` as ``played_in``.
 
     Raises:
-        ValueError: Before any training, for settings that cannot work or that contradict a run in ``out``.
+        ValueError: Before any training, for settings that cannot work or that differ from those of a run in ``out``
+            by more than the seed and the varied settings.
         JobsFailed: At the end, if some runs did.
     """
     own = {"seeds": seeds, "vary": vary, "targets": targets, "n_episodes": n_episodes}
     given, demos = training.with_demos(given_settings(config, {"env": env, **own, **settings}), demos)
     plan = Plan.taken_from(given)
     path = Path(out)
-    if not (path / _MARK).exists():
+    if not (path / MARK).exists():
         writing.check_unused(path)
     trials, demo_sets = plan.trials(given, demos)
-    pending = [trial for trial in trials if not _is_done(path / trial.name, trial)]
-
-    # Workers have not run the code that registered the driver's own environments.
-    ids = {each.env for trial in pending for each in (trial.settings, *trial.targets.values())}
-    specs = [gym.registry[name] for name in ids & gym.registry.keys()]
-    failures = {}
+    failures, scratch = {}, path.absolute() / _SCRATCH
     with contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="oirl-", ignore_cleanup_errors=True))
-        work = partial(_run_trial, demo_sets, specs, plan.n_episodes, scratch)
-        results = stack.enter_context(parallel.run_each(work, pending, len(pending), workers, ray))
-        path.mkdir(parents=True, exist_ok=True)
-        (path / _MARK).touch()
-        stack.enter_context(writing.locked(path))
-        _tabulate(path)
+        if earlier := (path / MARK).exists():
+            stack.enter_context(writing.locked(path))
+            for folder in sweep_folder.trial_folders(path):
+                sweep_folder.check_belongs(folder, trials)
+        pending = [trial for trial in trials if not (path / trial.name).exists()]
+        tasks = [each for trial in pending for each in (trial.settings, *trial.targets.values())]
+        # Workers have not run the code that registered the driver's own environments.
+        specs = [gym.registry[name] for name in {task.env for task in tasks} & gym.registry.keys()]
+        work = partial(_run_trial, demo_sets, specs, plan.n_episodes, str(scratch))
+        tidying = stack.enter_context(contextlib.ExitStack())  # It acts once the workers have ended.
+        on_gpu = any(task.device.startswith("cuda") for task in tasks)
+        results = stack.enter_context(parallel.run_each(work, pending, len(pending), workers, ray, gpu=on_gpu))
+        if not earlier:
+            path.mkdir(parents=True, exist_ok=True)
+            tidying.enter_context(writing.locked(path))
+            writing.check_unused(path)
+            (path / MARK).touch()
+        tidying.callback(shutil.rmtree, scratch, ignore_errors=True)
+        scratch.mkdir(exist_ok=True)
+        sweep_folder.tabulate(path)
+        if progress_bar:
+            training.announce(reading_notes(demo for demo_set in demo_sets.values() for demo in demo_set))
         n_done = len(trials) - len(pending)
         for trial, result in tqdm(results, "Sweep", len(trials), initial=n_done, unit="run", disable=not progress_bar):
             if isinstance(result, parallel.Failure):
                 failures[trial.name] = result
                 result.report(trial.name)
             else:
-                _unpack(result, path / trial.name)
-                _tabulate(path)
+                _unpack(result, scratch, path / trial.name)
+                sweep_folder.tabulate(path)
     if failures:
         raise parallel.JobsFailed(failures)
-    return [row for trial in trials for row in _rows(path / trial.name)]
-
-
-def _is_done(path: Path, trial: Trial) -> bool:
-    """Whether the trial's folder is there. One that was made with other settings is an error."""
-    if not path.exists():
-        return False
-    writing.check_same(Run(path), trial.settings)
-    training.check_same_demos(Run(path), trial.demos)
-    if not (path / _SCORES).exists() or len(_rows(path)) != 1 + len(trial.targets):
-        raise ValueError(f"{path} was not made by a sweep with these targets. Choose another folder.")
-    for name, settings in trial.targets.items():
-        writing.check_same(Run(path / name), settings)
-    return True
+    return [row for trial in trials for row in sweep_folder.read_rows(path / trial.name)]
 
 
 def _run_trial(
@@ -126,7 +122,7 @@ def _run_trial(
 ) -> bytes:
     """Runs on a worker. Returns the trial's folder as a zip archive.
 
-    A worker on the driver's machine works in the driver's ``scratch`` folder, which is cleared even if it is killed.
+    A worker that can reach the sweep's ``scratch`` folder works there, so that a later sweep clears what a kill leaves.
     """
     for spec in specs:
         gym.registry.setdefault(spec.id, spec)
@@ -142,7 +138,7 @@ def _run_trial(
             | _scores(run, n_episodes)
             for run in runs
         ]
-        (path / _SCORES).write_text(json.dumps(rows, indent=2), encoding="utf-8")
+        (path / SCORES).write_text(json.dumps(rows, indent=2), encoding="utf-8")
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w") as archive:
             for file in path.rglob("*"):
@@ -155,22 +151,8 @@ def _scores(run: Run, n_episodes: int) -> Row:
     return {"played_in": scores.pop("env"), **scores}  # "env" may be a varied setting.
 
 
-def _unpack(packed: bytes, path: Path) -> None:
-    with tempfile.TemporaryDirectory(".partial", ".", path.parent) as scratch:
-        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-            archive.extractall(Path(scratch, "run"))
-        Path(scratch, "run").rename(path)
-
-
-def _rows(path: Path) -> list[Row]:
-    return json.loads((path / _SCORES).read_bytes())
-
-
-def _tabulate(path: Path) -> None:
-    rows = [row for file in sorted(path.glob(f"*/{_SCORES}")) for row in _rows(file.parent)]
-    if rows:
-        write_csv(path / RESULTS, [{as_text(name): _cell(value) for name, value in row.items()} for row in rows])
-
-
-def _cell(value: Any) -> Any:
-    return value if value is None or isinstance(value, int | float) else as_text(spelled(value))
+def _unpack(packed: bytes, scratch: Path, path: Path) -> None:
+    unpacked = Path(tempfile.mkdtemp(dir=scratch), "run")
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        archive.extractall(unpacked)
+    unpacked.rename(path)

@@ -46,10 +46,10 @@ def is_whole(path: Path, status: Mapping[str, Any], read: bool) -> bool:
                 behind = _LOG_INTERVAL - 1 if status["kind"] == "transfer" and not status["finished"] else 0
                 return metrics.last_step(path) >= status["steps"] - behind
             if path.suffix == ".pkl":
-                with path.open("rb") as file:
-                    return not read or all(pickletools.genops(file))  # It parses, up to the pickle's end.
-            with zipfile.ZipFile(path) as archive:
-                return not read or archive.testzip() is None
+                with path.open("rb") as file:  # A whole one parses up to its end.
+                    return (path.name == files.REPLAY_BUFFER and not read) or all(pickletools.genops(file))
+            with zipfile.ZipFile(path) as archive:  # A cut one may end in a zip file that it holds.
+                return archive.infolist()[0].header_offset == 0 and not (read and archive.testzip())
     except (ValueError, OSError):
         return False
 

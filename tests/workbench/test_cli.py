@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ import pytest
 import torch as th
 from imitation.data.types import Trajectory
 from PIL import Image, ImageSequence
+from scipy.stats import binomtest
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -20,6 +22,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from imitation_oirl import infer_options, load_demos, runs, save_demos
 from imitation_oirl.cli import main
 from imitation_oirl.runs import comparing, policies
+from imitation_oirl.runs.evaluating import wilson_interval
 from sb3_options import OptionPPO
 
 SMALL = "--steps 256 --n-envs 2 --set algo_kwargs.n_steps=128 --cloning-updates 20"
@@ -71,14 +74,14 @@ SWEEP = "sweep --env CartPole-v1 --demos demos.npz --out new/sweep"
         (f"{TRAIN} --steps 0", "steps must be at least 1"),
         (f"{TRAIN} --steps many", "--steps: the value must be a whole number"),
         (f"{TRAIN} --set n_option=2", "Did you mean 'n_options'"),
-        (f"{TRAIN} --set input_penalty=0", "Did you mean 'input_penalty' under 'recipe'"),
+        (f"{TRAIN} --set scout_share=0", "Did you mean 'scout_share' under 'recipe'"),
         (f"{TRAIN} --set algo_kwargs.gama=0.9", "Did you mean 'gamma'"),
         (f"{TRAIN} --set algo_kwargs.gamma=high", "gamma must be a number"),
         (f"{TRAIN} --set algo_kwargs.batch_size=1", "Cannot build OptionPPO"),
         (f"{TRAIN} --set recipe.scout_kwargs.n_step=8", "Did you mean 'n_steps'"),
         (f"{TRAIN} --set trainer_kwargs.debug_use_ground_truth=true", "cannot be in trainer_kwargs"),
         (f"{TRAIN} --scout-share 2", "scout_share must be"),
-        (f"{TRAIN} --absorbing perhaps", "absorbing must be true or false"),
+        (f"{TRAIN} --cloning-updates few", "cloning_updates must be a whole number"),
         (f"{TRAIN} --algo PPO --n-options 2", "PPO has no options"),
         (f"{TRAIN} --algo DQN", "stochastic policy"),
         (f"{TRAIN} --device abacus", "abacus"),
@@ -86,6 +89,7 @@ SWEEP = "sweep --env CartPole-v1 --demos demos.npz --out new/sweep"
         (f"{TRAIN} --config object.yaml", "could not determine a constructor"),
         (f"{TRAIN} --out .", "not an empty folder"),
         (f"{TRAIN} --out run", "already holds a run"),
+        ("train --resume --out run --device abacus --steps 999", "Cannot use the device 'abacus'"),
         ("transfer --out new", "No source"),
         ("transfer run --env Pendulum-v1 --out new", "The reward was learned on observations in"),
         ("transfer run --algo SAC --out new", "Cannot build SAC for CartPole-v1"),
@@ -105,7 +109,7 @@ SWEEP = "sweep --env CartPole-v1 --demos demos.npz --out new/sweep"
         ("record --expert --env Acrobot-v1 --out new.npz", "No expert ships"),
         ("inspect broken.yaml", "broken.yaml"),
         (f"{SWEEP} --vary n_options=2,0", "n_options must be at least 1"),
-        (f"{SWEEP} --vary recipe.input_penalti=0,1", "Did you mean 'input_penalty'"),
+        (f"{SWEEP} --vary recipe.scout_shar=0,1", "Did you mean 'scout_share'"),
         (f"{SWEEP} --seeds 1 1", "different values"),
         (f"{SWEEP} --targets Pendulum-v1", "The reward was learned on"),
         (f"{SWEEP} --workers 0", "workers must be at least 1"),
@@ -135,12 +139,12 @@ def test_flags_override_yaml_for_an_environment_of_ones_own():
     Path("settings.yaml").write_text(
         "env: my_tasks:MyPole-v0\ndemos: demos.npz\nseed: 4\nsteps: 1e6\n"
         "wrappers:\n  - gymnasium.wrappers.TimeLimit: {max_episode_steps: 500}\n"
-        "recipe: {learning_rate: 1e-4, input_penalty: 1}\n"
+        "recipe: {learning_rate: 1e-4, scout_share: 0.5}\n"
     )
-    assert oirl(f"train --config settings.yaml --out 1e3 {SMALL} --input-penalty 0 --net-arch 8 4") == 0
+    assert oirl(f"train --config settings.yaml --out 1e3 {SMALL} --scout-share 0 --net-arch 8 4") == 0
     trainer = runs.Run("1e3").trainer()
     recipe = trainer.recipe
-    assert (recipe.learning_rate, recipe.input_penalty, recipe.net_arch) == (1e-4, 0, (8, 4))
+    assert (recipe.learning_rate, recipe.scout_share, recipe.net_arch) == (1e-4, 0, (8, 4))
     assert (trainer.gen_algo.seed, trainer.gen_algo.num_timesteps) == (4, 256)
 
     short = "--wrapper 'gymnasium.wrappers.TimeLimit={max_episode_steps: 3}'"
@@ -218,6 +222,37 @@ def test_evaluate_reports_true_returns(capsys):
     assert result["closeness"] == pytest.approx(1 - result["distance"] / result["untrained_distance"])
 
 
+def test_evaluate_says_whose_return_the_demonstrations_have(capsys):
+    shutil.copytree("run", "source")
+    tiny = "--steps 1 --n-envs 1 --set algo_kwargs.n_steps=32"
+    assert oirl(f"transfer source --out same {tiny}") == 0
+    assert oirl(f"transfer source --out short --env-kwarg max_episode_steps=5 {tiny}") == 0
+    shutil.rmtree("source")
+    for line, label in {
+        "same": "(their return in this task)",
+        "short": "(their return in the source task, CartPole-v1 with other settings: not comparable)",
+        "run --env gymnasium:CartPole-v1 --env-kwarg max_episode_steps=5": "source task, CartPole-v1: not comparable)",
+    }.items():
+        assert oirl(f"evaluate {line} --episodes 1") == 0
+        assert capsys.readouterr().out.endswith(f"{label}\n")
+
+
+class EveryOtherSucceeds(gym.Wrapper):
+    n_episodes = itertools.count()
+
+    def step(self, action):
+        obs, reward, *_ = self.env.step(action)
+        return obs, reward, True, False, {"is_success": next(self.n_episodes) % 2}
+
+
+def test_success_has_wilsons_interval(capsys):
+    assert oirl(f"evaluate run --episodes 10 --wrapper {__name__}:EveryOtherSucceeds") == 0
+    assert "50% (95% interval: 24% to 76%)" in capsys.readouterr().out
+    for successes, trials in [(0, 20), (7, 20), (20, 20), (1, 1)]:
+        expected = binomtest(successes, trials).proportion_ci(method="wilson")
+        assert wilson_interval(successes, trials) == pytest.approx(tuple(expected), abs=1e-12)
+
+
 def test_an_episode_that_never_ends_is_refused(monkeypatch):
     monkeypatch.setattr(policies, "_MAX_EPISODE_STEPS", 3)
     with pytest.raises(ValueError, match="max_episode_steps"):
@@ -287,9 +322,41 @@ def test_a_sweep_skips_finished_runs_and_refuses_changed_settings(capsys):
         run = runs.Run(Path("new/sweep", row["run"]))
         assert (run.kind, run.settings.seed) == (row["kind"], int(row["seed"]))
     assert runs.Run(first).model().n_options == 2
+    assert oirl(f"report {first}/transfer-0 --no-render") == 0
+    assert "its source run" in (first / "transfer-0/report.html").read_text("utf-8")
 
-    assert oirl(f"{line} --input-penalty 7") == 1
-    assert "started with recipe.input_penalty" in capsys.readouterr().err
+    assert oirl(f"{line} --learning-rate 7") == 1
+    assert "started with recipe.learning_rate" in capsys.readouterr().err
+
+
+def test_a_sweep_takes_only_runs_that_its_table_tells_apart(capsys):
+    line = f"{SWEEP} {SMALL} --episodes 1 --workers 1"
+    assert oirl(f"{line} --seeds 0 --vary n_options=2") == 0
+    save_demos("fewer.npz", load_demos("demos.npz")[:2])
+    table = Path("new/sweep/results.csv").read_text()
+    for change, message in {
+        "--steps 512": "steps = 256, not 512",
+        "--scout-share 0.1": "recipe.scout_share",
+        "--env-kwarg max_episode_steps=600": "env_kwargs.max_episode_steps",
+        "--demos fewer.npz": "other demonstrations",
+        "--targets CartPole-v1": "these targets",
+    }.items():
+        for grid in ("--seeds 1 --vary n_options=2", "--seeds 0 --vary n_options=3"):
+            assert oirl(f"{line} {grid} {change}") == 1
+            assert message in capsys.readouterr().err
+    assert Path("new/sweep/results.csv").read_text() == table
+
+    scores = Path("new/sweep/n_options=2,seed=0/scores.json")
+    whole = scores.read_bytes()
+    for damage in (lambda: scores.write_bytes(whole[:50]), scores.unlink):
+        damage()
+        assert oirl(f"{line} --seeds 1 --vary n_options=2") == 1
+        assert str(scores) in capsys.readouterr().err
+    scores.write_bytes(whole)
+    Path("new/sweep/.scratch/left-by-a-kill").mkdir(parents=True)
+    assert oirl(f"{line} --seeds 0 --vary algo=PPO") == 0
+    assert [row["run"] for row in rows_of("new/sweep/results.csv")] == ["algo=PPO,seed=0", "n_options=2,seed=0"]
+    assert not Path("new/sweep/.scratch").exists()
 
 
 def test_a_sweeps_table_keeps_text_as_text():

@@ -1,5 +1,6 @@
 """One code path for this process, local workers and a real Ray on loopback."""
 
+import contextlib
 import csv
 import os
 import secrets
@@ -12,6 +13,7 @@ import threading
 import time
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 import torch as th
@@ -31,7 +33,7 @@ from ray._private.node import Node
 assert Node.start_api_server
 Node.start_api_server = lambda *args, **kwargs: None
 context = ray.init(
-    "local", num_cpus=2, num_gpus=0, resources={"TPU": 0}, object_store_memory=10**8, include_dashboard=False,
+    "local", num_cpus=2, num_gpus=1, resources={"TPU": 0}, object_store_memory=10**8, include_dashboard=False,
     _node_ip_address="127.0.0.1", _temp_dir=sys.argv[1], log_to_driver=False,
 )
 print(context.address_info["gcs_address"], flush=True)
@@ -48,7 +50,8 @@ def cluster():
         ray = pytest.importorskip("ray")
         patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)  # In case it was imported earlier.
         assert ray.util.get_node_ip_address() == "127.0.0.1"
-        variables = os.environ | {"HOME": folder, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        variables = os.environ | {"CUDA_VISIBLE_DEVICES": "7"}  # Ray only counts GPUs, so this one need not exist.
+        variables |= {"HOME": folder, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen([sys.executable, "-c", HEAD, folder], cwd=folder, env=variables, **pipes) as head:
             address = head.stdout.readline().strip()
@@ -128,6 +131,44 @@ def test_leaving_the_block_ends_the_workers():
     assert item == 0
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+DRIVER = """
+import pathlib, time, filelock
+from imitation_oirl import parallel
+
+def work(name):
+    with filelock.FileLock(f"{name}.lock"):
+        pathlib.Path(name).touch()
+        time.sleep(600)
+
+with parallel.run_each(work, "ab", 2, workers=2) as results:
+    list(results)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="elsewhere a worker ends after its job")
+def test_workers_end_with_a_killed_driver():
+    variables = os.environ | {"PYTHONPATH": str(Path(parallel.__file__).parents[1])}
+    driver = subprocess.Popen([sys.executable, "-c", DRIVER], env=variables, start_new_session=True)
+    try:
+        while not (Path("a").exists() and Path("b").exists()):
+            assert driver.poll() is None
+            time.sleep(0.1)
+        driver.kill()
+        driver.wait()
+        for name in "ab":
+            with filelock.FileLock(f"{name}.lock", timeout=60) as lock:  # It is free once its worker has ended.
+                assert lock.is_locked
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(driver.pid, signal.SIGTERM)
+
+
+@pytest.mark.parametrize(("gpu", "visible"), [(False, ""), (True, "7")])
+def test_a_job_on_ray_sees_only_a_gpu_that_it_was_given(cluster, gpu, visible):
+    with parallel.run_each(lambda name: os.environ[name], ["CUDA_VISIBLE_DEVICES"], 1, ray=cluster, gpu=gpu) as results:
+        assert next(results)[1] == visible
 
 
 def test_one_worker_is_this_process():

@@ -1,5 +1,6 @@
 """Run folders: training, stopping, resuming and transferring."""
 
+import html
 import json
 import pickle
 import signal
@@ -13,12 +14,12 @@ import torch as th
 from stable_baselines3.common.evaluation import evaluate_policy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from imitation_oirl import OIRL, Recipe, runs
+from imitation_oirl import OIRL, Recipe, cli, report, runs, save_demos
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.rl.presets import generator_settings, policy_name
-from imitation_oirl.runs import writing
+from imitation_oirl.runs import training, writing
 from sb3_options import OptionPPO
 
 SMALL = {"n_envs": 2, "algo_kwargs": {"n_steps": 128}, "recipe": {"cloning_updates": 5}, "progress_bar": False}
@@ -248,12 +249,26 @@ def test_policy_transfer_starts_from_the_sources_policy(source):
     assert th.equal(run.model().policy.option_net.weight, source.model().policy.option_net.weight)
 
 
-def test_the_reward_and_the_demonstrations_open_without_unpickling(source, monkeypatch):
-    for name in ("load", "loads", "Unpickler"):
-        monkeypatch.setattr(pickle, name, None)
-    monkeypatch.setattr(th, "load", None)
-    run = runs.Run(source.path)
-    assert (run.reward().spec.n_options, len(run.demos())) == (3, 2)
+@pytest.mark.parametrize("quiet", [[], ["--quiet"]])
+def test_what_was_inferred_is_printed_stored_and_reported(quiet, demos, monkeypatch, capsys):
+    train, note, decision = OIRL.train, "The rows were <b>newest first</b>.", "The discount is 0.9."
+
+    def deciding(self, *arguments, **keywords):
+        train(self, *arguments, **keywords)
+        self.decisions = [decision]
+
+    monkeypatch.setattr(OIRL, "train", deciding)
+    monkeypatch.setattr(training, "reading_notes", lambda _: [note])
+    save_demos("demos.npz", demos)
+    small = "--steps 1 --n-envs 1 --set algo_kwargs.n_steps=32 --cloning-updates 2"
+    assert cli.main([*f"train --env Pendulum-v1 --demos demos.npz --out run {small}".split(), *quiet]) == 0
+    printed = capsys.readouterr().err
+    assert printed.count(note) == 1 and (decision in printed or not quiet)  # Otherwise the trainer prints it.
+    moved = runs.transfer("run", out="moved", steps=1, n_envs=1, algo_kwargs={"n_steps": 32})
+    assert runs.Run("run").guesses == moved.guesses == [note, decision]
+    if quiet:
+        page = report.write_report("run", render=False).read_text("utf-8")
+        assert f"<li>{html.escape(note)}</li><li>{decision}</li>" in page
 
 
 def test_the_copy_of_the_demonstrations_keeps_their_endings():

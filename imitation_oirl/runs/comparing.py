@@ -20,7 +20,6 @@ from imitation_oirl.rl.presets import policy_name
 from imitation_oirl.skills import LabelledDemos, chain, clone_options
 from sb3_options import OptionPolicy, OptionPPO
 
-_GROUP_NUMBERS = 2**20
 _MOST_HELD_OUT_STEPS = 100_000
 
 
@@ -59,13 +58,9 @@ class OptionComparison:
 
 def log_likelihood(policy: OptionPolicy, demos: Sequence[Trajectory]) -> float:
     """log P(actions | observations) of all the episodes, summed over every sequence of options."""
-    labelled, total = LabelledDemos.of(demos), 0.0
-    for first_rows in labelled.episode_groups(_GROUP_NUMBERS // policy.n_options**2):
-        evidence, _ = labelled.evidence(policy, np.arange(first_rows[0], first_rows[-1]))
-        # At an episode's first step the evidence ignores the previous option, so any distribution may stand there.
-        previous = chain.filter_options(evidence).roll(1, 0).T.log()
-        total += float((previous.unsqueeze(1) + evidence).logsumexp((0, 1)).sum())
-    return total
+    labelled = LabelledDemos.of(demos)
+    groups = (np.arange(first_rows[0], first_rows[-1]) for first_rows in labelled.episode_groups(policy.n_options))
+    return sum(chain.log_likelihood(labelled.evidence(policy, rows)[0]) for rows in groups)
 
 
 def _folds(demos: Sequence[Trajectory], n_folds: int, seed: int) -> list[list[Trajectory]]:

@@ -11,9 +11,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from torch.nn import functional as F
 
 from imitation_oirl.skills import chain
+from imitation_oirl.skills.fitting import fit_segmenter
 from imitation_oirl.skills.labelled import LabelledDemos, load_demos_for
 from imitation_oirl.skills.likelihood import flat_actions, log_transitions, policy_input
-from imitation_oirl.skills.segmenter import fit_segmenter
 from imitation_oirl.skills.signals import Timeline
 from sb3_options import OptionPolicy, batches, compat
 from sb3_options.distributions import Gaussian

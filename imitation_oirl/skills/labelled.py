@@ -15,14 +15,14 @@ from stable_baselines3.common.preprocessing import is_image_space
 from imitation_oirl.demos import has_final_obs, known_options, load_demos
 from imitation_oirl.skills import chain
 from imitation_oirl.skills.columns import Log
+from imitation_oirl.skills.fitting import fit_segmenter
 from imitation_oirl.skills.likelihood import option_evidence
-from imitation_oirl.skills.segmenter import fit_segmenter
 from sb3_options import OptionPolicy, batches
 from sb3_options.option_math import NO_OPTION
 
 METHODS = ("smoother", "filter", "viterbi", "sample")
 _PIECE_STEPS = 500
-_GROUP_NUMBERS = 2**20
+_GROUP_NUMBERS = 2**19
 
 
 class OptionLabels(NamedTuple):
@@ -135,20 +135,20 @@ class LabelledDemos:
                 f"option {self.known[row]}, but the policy's options are 0 to {n_options - 1}. Raise n_options."
             )
 
-    def evidence(self, policy: OptionPolicy, rows: np.ndarray) -> tuple[th.Tensor, th.Tensor]:
+    def evidence(self, policy: OptionPolicy, rows: np.ndarray) -> tuple[chain.Evidence, th.Tensor]:
         """``option_evidence`` for rows in order."""
         return option_evidence(policy, self.observations(rows), self.acts[rows], self.starts(rows), self.known[rows])
 
-    def episode_groups(self, n_rows: int) -> Iterator[np.ndarray]:
-        """The first rows of consecutive episodes (and the row after them), in groups of about ``n_rows`` steps."""
-        first = 0
+    def episode_groups(self, n_options: int) -> Iterator[np.ndarray]:
+        """The first rows of consecutive episodes (and the row after them), in groups of a size to infer at once."""
+        first, n_rows = 0, _GROUP_NUMBERS // n_options
         while first < len(self.lengths):
             last = min(int(np.searchsorted(self.first_rows, self.first_rows[first] + n_rows)), len(self.lengths))
             yield self.first_rows[first : last + 1]
             first = last
 
 
-def draw_labels(evidence: th.Tensor, method: str) -> th.Tensor:
+def draw_labels(evidence: chain.Evidence, method: str) -> th.Tensor:
     """One option per step to train on, (T,). All methods but ``"viterbi"`` sample, as the agent does."""
     if method in ("smoother", "filter"):
         probs = chain.smooth_options(evidence) if method == "smoother" else chain.filter_options(evidence)
@@ -184,7 +184,7 @@ def infer_options(
     labelled.check_known_options(policy.n_options)
     generator = None if seed is None else th.Generator().manual_seed(seed)
     results: list[OptionLabels] = []
-    for first_rows in labelled.episode_groups(_GROUP_NUMBERS // policy.n_options**2):
+    for first_rows in labelled.episode_groups(policy.n_options):
         evidence, _ = labelled.evidence(policy, np.arange(first_rows[0], first_rows[-1]))
         if method == "filter":
             probs = chain.filter_options(evidence)

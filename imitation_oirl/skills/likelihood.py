@@ -9,6 +9,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.sac.policies import SACPolicy
 
+from imitation_oirl.skills.chain import Evidence
 from sb3_options import OptionPolicy, batches
 from sb3_options.distributions import make_distribution
 from sb3_options.networks import Heads
@@ -71,8 +72,8 @@ def log_transitions(heads: Heads, starts: th.Tensor) -> th.Tensor:
 @th.no_grad()
 def option_evidence(
     policy: OptionPolicy, obs: Any, actions: np.ndarray, starts: np.ndarray, known: np.ndarray
-) -> tuple[th.Tensor, th.Tensor]:
-    """The table that ``chain`` works on, (K, K, T), and the actions' log-probabilities, (T, K).
+) -> tuple[Evidence, th.Tensor]:
+    """What ``chain`` works on, and the actions' log-probabilities, (T, K).
 
     Args:
         policy: The policy.
@@ -82,17 +83,12 @@ def option_evidence(
         known: Each step's option where it is known, else ``NO_OPTION``, (T,).
     """
     policy.set_training_mode(False)
-    n_options = policy.n_options
-    evidence = th.empty(n_options, n_options, len(actions), dtype=th.float64)
-    log_probs = th.empty(len(actions), n_options)
+    termination_logits, option_logits, log_probs = th.empty(3, len(actions), policy.n_options)
     for rows in batches.chunks(obs):
         heads = policy.heads(policy_input(policy, batches.take(obs, rows), policy.vec_normalize))
         taken = flat_actions(actions[rows], policy.device).unsqueeze(1)
         log_probs[rows] = policy.action_dist.executed_log_prob(heads.action_params, taken).cpu()
-        label = th.as_tensor(known[rows]).unsqueeze(1)
-        fit = log_probs[rows].masked_fill((label != NO_OPTION) & (label != th.arange(n_options)), -th.inf)
-        precise = Heads(
-            heads.action_params, heads.termination_logits.cpu().double(), heads.option_logits.cpu().double()
-        )
-        evidence[..., rows] = (log_transitions(precise, th.as_tensor(starts[rows])) + fit.unsqueeze(1)).permute(1, 2, 0)
-    return evidence, log_probs
+        termination_logits[rows], option_logits[rows] = heads.termination_logits.cpu(), heads.option_logits.cpu()
+    label = th.as_tensor(known).unsqueeze(1)
+    fits = log_probs.masked_fill((label != NO_OPTION) & (label != th.arange(policy.n_options)), -th.inf)
+    return Evidence.of(termination_logits, option_logits, fits, starts), log_probs

@@ -33,6 +33,7 @@ class Timeline:
     def __init__(self, lengths: Sequence[int] | np.ndarray) -> None:
         self.lengths = np.asarray(lengths)
         self.first = self.lengths.cumsum() - self.lengths
+        self.last = self.first + self.lengths - 1
         self.episode = np.repeat(np.arange(len(self.lengths)), self.lengths)
         self.step = np.arange(len(self.episode)) - self.first[self.episode]
 
@@ -100,15 +101,15 @@ class Frames:
         centred = self.values[:, 1:] - self.values[:, 1:].mean(0)
         return centred.T @ centred / len(self)
 
+    def hiding(self, rows: np.ndarray) -> "Frames":
+        """Without the known skills of the frames that a mask (N,) marks."""
+        return dataclasses.replace(self, known=np.where(rows, -1, self.known))
+
     def take(self, episodes: np.ndarray) -> "Frames":
         """Some of the episodes, given in rising order."""
         rows = np.isin(self.time.episode, episodes)
         arrays = {name: getattr(self, name)[rows] for name in ("values", "activity", "onset", "sharp", "known")}
         return dataclasses.replace(self, time=Timeline(self.time.lengths[episodes]), **arrays)
-
-    def evenly(self) -> "Frames":
-        """With the same weight on every frame, and a switch as likely at one as at another."""
-        return dataclasses.replace(self, activity=np.ones(len(self)), sharp=np.ones(len(self), bool))
 
 
 def _rms(values: np.ndarray) -> np.ndarray:

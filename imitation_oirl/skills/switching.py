@@ -28,11 +28,17 @@ class Durations(NamedTuple):
         shortest: The fewest frames in a segment.
         switch: What a switch costs at least, in nats. It also multiplies the log-probabilities of switches.
         blunt: What it costs on top, where no new movement begins.
+        even: Whether still frames count as much as moving ones.
     """
 
     shortest: int
     switch: float
     blunt: float
+    even: bool = False
+
+    def weigh(self, frames: Frames) -> Frames:
+        """The frames with the weights to fit and decode them with."""
+        return dataclasses.replace(frames, activity=np.ones(len(frames))) if self.even else frames
 
     def costs(self, frames: Frames) -> np.ndarray:
         """Of a switch at each frame, (N,)."""
@@ -75,34 +81,42 @@ def switch_sums(frames: Frames, labels: np.ndarray, n_skills: int, weights: np.n
     return np.bincount(pairs, None if weights is None else weights[rows], n_skills**2).reshape(n_skills, n_skills)
 
 
+def _log_shares(counts: np.ndarray) -> np.ndarray:
+    return np.log((counts + _PRIOR_SWITCHES) / (counts + _PRIOR_SWITCHES).sum(-1, keepdims=True))
+
+
 @dataclasses.dataclass(frozen=True)
 class SwitchingModel:
-    """K skills.
+    """K modes. Each is a skill, unless known labels show that a skill has several.
 
     Attributes:
         means: (K, D).
         factors: The Cholesky factors of the covariances, (K, D, D).
         starts: The log-probability that an episode begins with each, (K,).
-        switches: The log-probability that j follows i, (K, K).
+        ends: That it ends with each, (K,).
+        switches: That j follows i, (K, K).
+        skills: The skill that each belongs to, (K,).
     """
 
     means: np.ndarray
     factors: np.ndarray
     starts: np.ndarray
+    ends: np.ndarray
     switches: np.ndarray
+    skills: np.ndarray
 
     @classmethod
-    def estimate(cls, frames: Frames, labels: np.ndarray) -> "SwitchingModel":
-        """From labels (N,), of which -1 is ignored."""
-        n_skills = labels.max() + 1
-        firsts = labels[frames.time.first]
-        starts = np.bincount(firsts[firsts >= 0], minlength=n_skills) + _PRIOR_SWITCHES
-        switches = switch_sums(frames, labels, n_skills) + _PRIOR_SWITCHES
-        means, factors = _gaussians(frames, moments(frames, labels, n_skills))
-        return cls(means, factors, np.log(starts / starts.sum()), np.log(switches / switches.sum(1, keepdims=True)))
+    def estimate(cls, frames: Frames, modes: np.ndarray, skills: np.ndarray | None = None) -> "SwitchingModel":
+        """From each frame's mode (N,), where -1 is ignored."""
+        skills = np.arange(modes.max() + 1) if skills is None else skills
+        count, time = len(skills), frames.time
+        starts, ends = (np.bincount(modes[rows] + 1, minlength=count + 1)[1:] for rows in (time.first, time.last))
+        switches = _log_shares(switch_sums(frames, modes, count))
+        means, factors = _gaussians(frames, moments(frames, modes, count))
+        return cls(means, factors, _log_shares(starts), _log_shares(ends), switches, skills)
 
     def scores(self, frames: Frames) -> np.ndarray:
-        """Each frame's log-likelihood under each skill, times its activity, (N, K)."""
+        """Each frame's log-likelihood under each mode, times its activity, (N, K)."""
         groups = _groups(frames)
         used = groups.any(1)
         whiteners = np.linalg.inv(self.factors)[:, used]
@@ -114,9 +128,10 @@ class SwitchingModel:
         return fits @ (_STATE_WEIGHT, 1) * frames.activity[:, None]
 
     def decode(self, frames: Frames, durations: Durations) -> tuple[np.ndarray, np.ndarray]:
-        """Each frame's likeliest skill, (N,), and each episode's score. Known skills are kept."""
+        """Each frame's likeliest mode, (N,), and each episode's score. Known skills are kept."""
         known = frames.known[:, None]
-        scores = self.scores(frames) + _CONTRADICTION * ((known >= 0) & (known != np.arange(len(self.means))))
+        scores = self.scores(durations.weigh(frames)) + _CONTRADICTION * ((known >= 0) & (known != self.skills))
+        scores[frames.time.last] += durations.switch * self.ends
         starts, switches = durations.switch * self.starts, durations.switch * self.switches
         return best_segments(scores, frames.time, starts, switches, durations.costs(frames), durations.shortest)
 
@@ -130,7 +145,7 @@ def refine(frames: Frames, labels: np.ndarray, durations: Durations, rounds: int
     """Fits and decodes in turn. Returns the labels, without the skills that died out, and each episode's score."""
     for _ in range(rounds):
         before = renumbered(labels)
-        labels, scores = SwitchingModel.estimate(frames, before).decode(frames, durations)
+        labels, scores = SwitchingModel.estimate(durations.weigh(frames), before).decode(frames, durations)
         if (labels != before).mean() < _SETTLED:
             break
     return renumbered(labels), scores

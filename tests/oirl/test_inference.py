@@ -71,19 +71,26 @@ def test_sampled_paths_and_pairs_follow_the_posterior():
     assert pairs[2, 0, 1] == pytest.approx(probs[(paths[:, 1] == 0) & (paths[:, 2] == 1)].sum(), abs=1e-5)
 
 
-def test_stable_over_ten_thousand_steps_of_extreme_evidence():
-    evidence = -1000 * th.rand(4, 4, 10_000, dtype=th.float64, generator=th.Generator().manual_seed(0))
-    evidence[..., 0] = evidence[0, :, 0]
-    belief, best, filtered = th.zeros(4).double(), th.zeros(4).double(), []
-    for step in evidence.unbind(-1):
-        belief = (belief[:, None] + step).logsumexp(0).log_softmax(0)
+@pytest.mark.parametrize(("fit", "logit", "ending"), [(1000, 30, 0), (0.01, 1, -12)], ids=["extreme", "never forgets"])
+def test_long_episodes_equal_a_plain_recursion_in_log_space(fit, logit, ending):
+    n_steps = 3000
+    noise = th.rand(3, n_steps, 4, dtype=th.float64, generator=th.Generator().manual_seed(0)) - 0.5
+    ends, choices, fits = 2 * logit * noise[0] + ending, 2 * logit * noise[1], fit * noise[2]
+    evidence = chain.Evidence.of(ends, choices, fits, np.arange(n_steps) == 0)
+    ends[0] = th.inf
+    table = th.diag_embed((-ends).sigmoid()) + ends.sigmoid()[:, :, None] * choices.softmax(1)[:, None]
+    table = table.log() + fits[:, None]
+    best, forward, backward = th.zeros(4).double(), [th.full((4,), 0.25).double().log()], [th.zeros(4).double()]
+    for step, later in zip(table, table.flip(0), strict=True):
+        forward.append((forward[-1][:, None] + step).logsumexp(0))
+        backward.append((later + backward[-1]).logsumexp(1))
         best = (best[:, None] + step).amax(0)
-        filtered.append(belief.exp())
-    th.testing.assert_close(chain.filter_options(evidence), th.stack(filtered))
-    th.testing.assert_close(chain.smooth_options(evidence)[-1], filtered[-1])
-    assert chain.smooth_options(evidence).isfinite().all()
+    forward, backward = th.stack(forward[1:]), th.stack(backward[:-1]).flip(0)
+    th.testing.assert_close(chain.filter_options(evidence), forward.softmax(1))
+    th.testing.assert_close(chain.smooth_options(evidence), (forward + backward).softmax(1))
+    assert chain.log_likelihood(evidence) == pytest.approx(forward[-1].logsumexp(0).item())
     path = chain.likeliest_path(evidence)
-    assert evidence[path.roll(1), path, th.arange(10_000)].sum() == pytest.approx(best.max().item())
+    assert table[th.arange(n_steps), path.roll(1), path].sum() == pytest.approx(best.max().item())
 
 
 def test_known_options_pin_inference_down():

@@ -6,8 +6,8 @@ import pytest
 from imitation_oirl.bench.skills_tasks import scripted
 from imitation_oirl.skills import LabelledDemos
 from imitation_oirl.skills.columns import Log
+from imitation_oirl.skills.fitting import fit_segmenter
 from imitation_oirl.skills.scores import agreement
-from imitation_oirl.skills.segmenter import fit_segmenter
 from imitation_oirl.skills.segments import best_segments
 from imitation_oirl.skills.signals import Timeline
 

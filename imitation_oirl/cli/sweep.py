@@ -27,7 +27,7 @@ def add_parser(subparsers: flags.Subparsers) -> None:
     parser.usage = "%(prog)s --env ID --demos PATH --out DIR [--seeds N ...] [--vary NAME=A,B] [options]"
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the sweep's folder")
     flags.add_setting(parser, "--seeds", "seeds", "N", "(default: 0 1 2)", nargs="+", type=flags.whole_number)
-    example = "such as n_options=2,4 or recipe.input_penalty=0,0.3; repeatable"
+    example = "such as n_options=2,4 or recipe.scout_share=0.5,0.75; repeatable"
     flags.add_setting(parser, "--vary", "vary", "NAME=A,B", example, type=_choices)
     targets = "environments to transfer each reward to; each is an id, or settings such as '{env: ID, steps: 1e5}'"
     flags.add_setting(parser, "--targets", "targets", "ID", targets, nargs="+", type=flags.yaml_value)

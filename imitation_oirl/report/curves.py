@@ -39,11 +39,11 @@ def late_mean(curve: Curve, share: float = 0.1) -> float:
 
 
 def accuracy_against(metrics: Metrics, learner: str) -> Curve | None:
-    """The discriminator's accuracy in the rounds that the ``"gen"`` or the ``"scout"`` played."""
-    accuracy, turns = find_curve(metrics, "disc_acc", "disc"), find_curve(metrics, "train/loss", "scout")
+    """The discriminator's accuracy in the rounds that the ``"gen"`` or the ``"scout"`` collected."""
+    accuracy, scouted = find_curve(metrics, "disc_acc", "disc"), find_curve(metrics, "train/loss", "scout")
     if accuracy is None:
         return None
-    chosen = np.isin(accuracy[0], [] if turns is None else turns[0]) == (learner == "scout")
+    chosen = np.isin(accuracy[0], [] if scouted is None else scouted[0]) == (learner == "scout")
     return (accuracy[0][chosen], accuracy[1][chosen]) if chosen.any() else None
 
 

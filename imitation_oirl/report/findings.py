@@ -143,12 +143,12 @@ def _new_policy(study: Study) -> Iterator[Finding]:
     curve, policy, random = find_curve(study.metrics, RETURN), study.policy_returns, study.random_returns
     if policy is None or random is None or not study.has_true_reward:
         evidence = "Its episodes are too long to finish here." if study.has_true_reward else _NO_REWARD
-        advice = "Watch the rollout, and compare what the learned reward pays it and the demonstrations."
+        advice = "Watch the rollout, and compare its learned reward with the demonstrations'."
         yield Finding(NOTE, "learning", "Returns cannot score the new policy", evidence, advice)
         return
     gain, noise = policy.mean() - random.mean(), np.sqrt(policy.var() / len(policy) + random.var() / len(random))
     evidence = f"Its true return is {number(policy.mean())}, and that of random actions {number(random.mean())}."
-    mend = "The reward may have a hole. Train the source for longer, so that its scout finds it, or try another seed."
+    mend = "The reward may favour a wrong behaviour. Train the source for longer, or try another seed."
     best = -np.inf if curve is None else curve[1][len(curve[1]) // 10 :].max()
     # Where rewards are rare, the episodes have no spread, and one lucky success would look like a peak.
     largest = max(abs(np.sum(getattr(episode, "rews", 0))) for group in study.episodes.values() for episode in group)
@@ -167,10 +167,10 @@ def _new_policy(study: Study) -> Iterator[Finding]:
         advice = "To see what share of the possible that is, train the same learner on the true reward."
         yield Finding(GOOD, "learning", "The new policy beats random actions", evidence, advice)
     elif study.pay[POLICY].mean() >= study.pay[DEMONSTRATIONS].mean():
-        evidence += " Yet the learned reward pays it at least as much as it pays the demonstrations."
+        evidence += " Yet it earns at least as much learned reward as the demonstrations."
         yield Finding(PROBLEM, "reward", "The new policy exploits the reward", evidence, mend)
     else:
-        evidence += " The learned reward also pays it less than it pays the demonstrations."
+        evidence += " It also earns less learned reward than the demonstrations."
         advice = "It has not mastered the learned reward. Train it for longer, or with more exploration (ent_coef)."
         yield Finding(PROBLEM, "learning", "The new policy is no better than random actions", evidence, advice)
 
@@ -216,10 +216,10 @@ def _reward(study: Study) -> Iterator[Finding]:
         return
     gaps = study.pay[DEMONSTRATIONS][:, None] - study.pay[RANDOM]
     wins = (np.sign(gaps).mean() + 1) / 2
-    evidence = f"It pays a demonstration more than an episode of random actions in {wins:.0%} of pairs."
+    evidence = f"A demonstration earns more than an episode of random actions in {wins:.0%} of pairs."
     if wins < _PREFERS:
         advice = (
-            "Unless the start decides much of the pay, a new policy will learn little. Train for longer. If the task "
+            "Unless the start decides much of it, a new policy will learn little. Train for longer. If the task "
             "depends on many inputs, lower recipe.input_penalty and recipe.curvature_penalty."
         )
         yield Finding(PROBLEM, "reward", "The reward does not clearly prefer the expert", evidence, advice)

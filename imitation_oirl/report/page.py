@@ -63,6 +63,8 @@ def write_report(
     path = run.path / "report.html" if out is None else Path(out)
     if path.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"{path} must end in .html.")
+    if out is None and path.is_symlink():  # A stranger's run could point it anywhere.
+        raise ValueError(f"{path} is a link. Name the file to write with --out.")
     check_writable(path)
     if path.exists() and _SIGNATURE not in path.read_text(errors="replace"):
         raise ValueError(f"{path} exists and is not a report. Choose another name.")

@@ -103,7 +103,7 @@ def path_panels(study: Study) -> Iterator[Panel]:
 
 
 def reward_panels(study: Study) -> Iterator[Panel]:
-    """What the reward pays, and what it reads."""
+    """Who earns the reward, and what it reads."""
     reward, probes = study.reward, study.probes
     if reward is None or probes is None or study.influence is None:
         return
@@ -135,7 +135,7 @@ def _response_panels(
 
     def draw(index: int, axes: Axes) -> None:
         # On a scale of its own, a minor input would look as steep as the main one.
-        axes.update_datalim([(responses[index][0][0], pay) for _, means in responses for pay in means.ravel()])
+        axes.update_datalim([(responses[index][0][0], y) for _, means in responses for y in means.ravel()])
         influence.plot_response(axes, parts[index], responses[index], probes.take(slice(len(probes.acts) // 2)))
 
     whose = "the policy's" if study.is_transfer else "the demonstrated"
@@ -153,7 +153,7 @@ def _named_rewards(reward: ExportedReward) -> list[tuple[str, int | None]]:
 def _map_panels(world: np.ndarray, reward: ExportedReward) -> Iterator[Panel]:
     maps = grids.reward_maps(world, reward)
     captions = {
-        None: "Per step in each cell. Lava and the goal show what their absorbing states pay.",
+        None: "Per step in each cell. Lava and the goal show the reward of their absorbing states.",
         0: "Each option's own reward, on one scale and without the endings.",
     }
     for title, option in _named_rewards(reward):
@@ -179,7 +179,7 @@ def _progress_panel(study: Study, reward: ExportedReward, columns: list[int]) ->
         add_legend_above(axes)
 
     caption = (
-        f"A step is also paid for its gain in u, which reads the flattened observation at {listed(columns)}. "
+        f"A step also earns its gain in u, which reads the flattened observation at {listed(columns)}. "
         "It runs from about 0 at the start of the demonstrated route to 1 at its end."
     )
     return Panel("Progress along the route", caption, draw, "wide")

@@ -161,7 +161,8 @@ class Run:
         """Gives one of its pickles for the block to open, and names the file if these libraries cannot."""
         path = self.file(name)
         with files.naming_damage(path), warnings.catch_warnings():
-            warnings.filterwarnings("error", "Could not deserialize")  # SB3 would go on with a default in its place.
+            # SB3 would go on with a default in its place. It builds lr_schedule anew in any case.
+            warnings.filterwarnings("error", "Could not deserialize object (?!lr_schedule)")
             yield path
 
     def trainer(self, device: str = "auto", venv: VecEnv | None = None) -> OIRL:

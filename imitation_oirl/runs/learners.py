@@ -22,6 +22,7 @@ from imitation_oirl.runs import imports, values
 from imitation_oirl.runs.settings import RunSettings, TrainSettings
 from sb3_options import GridCNN, OptionPolicy, OptionPPO
 from sb3_options.layers import is_symbolic_grid
+from sb3_options.spaces import has_offset
 
 Settings = TypeVar("Settings", bound=RunSettings)
 
@@ -145,6 +146,9 @@ def make_learner(
     other PPOs its optimisation too. Off-policy learners keep their own defaults. All take the reward's discount.
     """
     kind, gamma = learner_class(settings.algo), reward.spec.gamma
+    for space in (venv.observation_space, venv.action_space):
+        if has_offset(space) and not issubclass(kind, OptionPPO):
+            raise ValueError(f"{kind.__name__} counts discrete values from 0, but {space} does not. Use OptionPPO.")
     defaults: dict[str, Any] = {"gamma": gamma}
     with _blaming_settings(settings):
         if kind is OptionPPO:

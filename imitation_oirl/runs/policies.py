@@ -96,7 +96,7 @@ def run_policy(
 
 def _check_fit(policy: BasePolicy, venv: VecEnv) -> None:
     ours, theirs = policy.action_space, venv.action_space
-    if (ours.shape, getattr(ours, "n", None)) != (theirs.shape, getattr(theirs, "n", None)):
+    if not all(np.array_equal(getattr(ours, x, 0), getattr(theirs, x, 0)) for x in ("shape", "n", "nvec", "start")):
         raise ValueError(f"The policy acts in {ours}, but this environment's actions are in {theirs}.")
     try:
         policy.obs_to_tensor(venv.observation_space.sample())

@@ -55,7 +55,7 @@ def sweep(
         demos: The same. They are sent to the workers.
         out: The sweep's folder.
         seeds: By default 0, 1 and 2.
-        vary: The values of each setting to try, by dotted name, as in ``{"recipe.input_penalty": [0, 0.3]}``.
+        vary: The values of each setting to try, by dotted name, as in ``{"recipe.scout_share": [0.5, 0.75]}``.
         targets: Environments to ``transfer`` each reward to, by id or as mappings of ``TransferSettings``.
         n_episodes: For evaluating each policy. By default 20.
         config: As in ``train``. It may also hold ``seeds``, ``vary``, ``targets`` and ``n_episodes``.

@@ -5,6 +5,7 @@ import contextlib
 import filecmp
 import io
 import json
+import pickle
 import pickletools
 import zipfile
 from collections.abc import Mapping
@@ -31,8 +32,10 @@ def expected_files(folder: Path, status: Mapping[str, Any]) -> list[str]:
         names.add(files.REWARD)
         with contextlib.suppress(OSError, ValueError):  # Then the model itself is found wanting.
             data = _model_data(folder / files.MODEL)
-            names |= {files.NORMALIZER} if data.get("_last_original_obs") else set()
-            names |= {files.REPLAY_BUFFER} if "buffer_size" in data else set()
+            if "buffer_size" in data:
+                names.add(files.REPLAY_BUFFER)
+            elif data.get("_last_original_obs"):  # An on-policy learner keeps that only under VecNormalize.
+                names.add(files.NORMALIZER)
     return [name for name in files.LISTED if name in names]
 
 
@@ -47,7 +50,10 @@ def is_whole(path: Path, status: Mapping[str, Any], read: bool) -> bool:
                 return metrics.last_step(path) >= status["steps"] - behind
             if path.suffix == ".pkl":
                 with path.open("rb") as file:  # A whole one parses up to its end.
-                    return (path.name == files.REPLAY_BUFFER and not read) or all(pickletools.genops(file))
+                    if path.name == files.REPLAY_BUFFER and not read:
+                        file.seek(-2, io.SEEK_END)
+                        return file.read() == pickle.BUILD + pickle.STOP
+                    return all(pickletools.genops(file))
             with zipfile.ZipFile(path) as archive:  # A cut one may end in a zip file that it holds.
                 return archive.infolist()[0].header_offset == 0 and not (read and archive.testzip())
     except (ValueError, OSError):

@@ -10,12 +10,13 @@ from test_released_files import assert_same_rewards, outputs
 from imitation_oirl import report, runs
 
 RELEASE = Path(__file__).parent / "316b031"
+FOLDERS = ("run", "transfer", "off-policy")
 STORED = outputs(RELEASE, "run")
 
 
-@pytest.fixture(params=["run", "transfer"])
+@pytest.fixture(params=FOLDERS)
 def run(request):
-    for name in ("run", "transfer"):
+    for name in FOLDERS:
         shutil.copytree(RELEASE / name, name)
     return runs.Run(request.param)
 
@@ -32,7 +33,7 @@ def test_its_contents_are_what_the_release_computed(run):
     np.testing.assert_array_equal(policy.parameters_to_vector(), model.policy.parameters_to_vector())
     for acted in (actions(policy, policy.vec_normalize), actions(model, model.get_vec_normalize_env())):
         np.testing.assert_array_equal(acted, outputs(RELEASE, run.path.name)["actions"])
-    if run.kind == "transfer":
+    if run.path.name == "transfer":
         normalized = [x.normalize_obs(STORED["obs"]) for x in (policy.vec_normalize, model.get_vec_normalize_env())]
         np.testing.assert_array_equal(*normalized)
 
@@ -55,6 +56,7 @@ def test_it_resumes_into_the_current_format(run):
     assert runs.evaluate(resumed, n_episodes=1).demos_comparable
 
 
+@pytest.mark.parametrize("run", FOLDERS[:2], indirect=True)
 def test_its_policy_starts_a_transfer(run):
     frozen = {"n_steps": 32, "learning_rate": 0.0}
     policy = runs.transfer(run, out="new", steps=1, n_envs=1, from_policy=True, algo_kwargs=frozen).policy()

@@ -74,6 +74,9 @@ def main(folder):
         model = runs.transfer(run, out=folder / "transfer", **small).model()
         normalized = model.get_vec_normalize_env().normalize_obs(arrays["run/obs"])
         arrays["transfer/actions"] = model.predict(normalized, deterministic=True)[0]
+        replaying = {"buffer_size": 400, "learning_starts": 200, "policy_kwargs": {"net_arch": [8]}}
+        model = runs.transfer(run, out=folder / "off-policy", algo="DQN", steps=256, algo_kwargs=replaying).model()
+        arrays["off-policy/actions"] = model.predict(arrays["run/obs"], deterministic=True)[0]
     np.savez_compressed(folder / "outputs.npz", **arrays)
 
 

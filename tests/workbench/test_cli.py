@@ -53,6 +53,10 @@ def _inputs(made, _run_in_an_empty_folder):
         Path(name).symlink_to(made / name)
 
 
+class FromOne(gym.Wrapper):
+    action_space = gym.spaces.Discrete(2, start=1)
+
+
 TRAIN = "train --env CartPole-v1 --demos demos.npz --out new/run"
 SWEEP = "sweep --env CartPole-v1 --demos demos.npz --out new/sweep"
 
@@ -93,6 +97,8 @@ SWEEP = "sweep --env CartPole-v1 --demos demos.npz --out new/sweep"
         ("transfer --out new", "No source"),
         ("transfer run --env Pendulum-v1 --out new", "The reward was learned on observations in"),
         ("transfer run --algo SAC --out new", "Cannot build SAC for CartPole-v1"),
+        (f"transfer run --algo PPO --wrapper {__name__}:FromOne --out new", "counts discrete values from 0"),
+        (f"evaluate run --wrapper {__name__}:FromOne", "The policy acts in Discrete(2)"),
         ("transfer run --algo ARS --out new", "cannot take a learned reward"),
         ("transfer run --algo TQZ --out new", "Did you mean 'TQC'"),
         ("transfer run --from-policy --algo PPO --out new", "from_policy needs OptionPPO"),

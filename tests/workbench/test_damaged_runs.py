@@ -30,7 +30,7 @@ def originals(tmp_path_factory):
     runs.transfer(source, out=folder / "transfer", algo_kwargs=SMALL, **SHORT)
     quick = {"learning_starts": 60, "buffer_size": 200, "policy_kwargs": {"net_arch": [8]}}
     runs.transfer(source, out=folder / "off-policy", algo="SAC", algo_kwargs=quick, **SHORT)
-    for name in ("run", "transfer"):
+    for name in ("run", "transfer", "off-policy"):
         shutil.copytree(RELEASE / name, folder / f"released-{name}")
     return folder
 
@@ -79,7 +79,9 @@ def damages(content, rng):
     return [None, content[: rng.choice(line_ends)], content[: rng.randrange(len(content) - 1)]]
 
 
-@pytest.mark.parametrize("name", ["train", "transfer", "off-policy", "released-run", "released-transfer"])
+@pytest.mark.parametrize(
+    "name", ["train", "transfer", "off-policy", "released-run", "released-transfer", "released-off-policy"]
+)
 def test_a_lost_or_cut_file_is_named_and_changes_no_figure(name, originals, capsys, monkeypatch):
     monkeypatch.setattr(report.sampling, "N_EPISODES", 1)
     rng, run = random.Random(name), runs.Run(shutil.copytree(originals / name, "run"))

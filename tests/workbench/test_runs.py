@@ -260,7 +260,7 @@ def test_what_was_inferred_is_printed_stored_and_reported(quiet, demos, monkeypa
     monkeypatch.setattr(OIRL, "train", deciding)
     monkeypatch.setattr(training, "reading_notes", lambda _: [note])
     save_demos("demos.npz", demos)
-    small = "--steps 1 --n-envs 1 --set algo_kwargs.n_steps=32 --cloning-updates 2"
+    small = "--steps 1 --n-envs 1 --set algo_kwargs.n_steps=256 --cloning-updates 2"
     assert cli.main([*f"train --env Pendulum-v1 --demos demos.npz --out run {small}".split(), *quiet]) == 0
     printed = capsys.readouterr().err
     assert printed.count(note) == 1 and (decision in printed or not quiet)  # Otherwise the trainer prints it.

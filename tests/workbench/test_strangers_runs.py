@@ -104,6 +104,12 @@ def test_the_pickles_of_a_released_run_call_nothing(place, capsys):
     assert capsys.readouterr().err.count("\n") == 1 and not Path("touched").exists()
 
 
+def test_a_report_does_not_follow_a_link_in_the_run(original):
+    shutil.copytree(original, "run")
+    Path("run/report.html").symlink_to(Path("elsewhere").absolute())
+    assert oirl("report run") == 1 and not Path("elsewhere").exists()
+
+
 def with_settings(run, **changes):
     writing.amend(run, dataclasses.replace(run.settings, **changes), {})
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import docstring_parser
 
 from imitation_oirl.algorithms import Recipe
+from imitation_oirl.demos.endings import EARLY_ENDS
 from imitation_oirl.runs import RunSettings, values, yaml_text
 from imitation_oirl.runs.settings import Preset, read_settings, recipe_types
 
@@ -58,10 +59,16 @@ def _wrapper(text: str) -> Any:
     return {name: yaml_value(keywords)} if keywords else name
 
 
+def _selection(text: str) -> Any:
+    return yaml_value(text) if text.startswith("[") else text
+
+
 class _Setting(argparse.Action):
     """Puts its value at the dotted name in ``const``, or without one merges it at the top."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
+        if self.nargs == "?" and value is self.const:  # The flag alone.
+            value = True
         if self.const == "wrappers":
             value = [*namespace.settings.get("wrappers", ()), value]
         namespace.settings = values.merged(
@@ -94,6 +101,13 @@ def add_demo_reading(parser: argparse.ArgumentParser) -> None:
     add_setting(group, "--lengths", "demo_kwargs.lengths", "N", lengths, type=yaml_value)
     limit = "the one that they were recorded under, if it is not the environment's; inf for none"
     add_setting(group, "--time-limit", "demo_kwargs.time_limit", "N", limit, type=float)
+    early = "how episodes shorter than the limit ended, if the file does not tell: terminated or cut_off"
+    add_setting(group, "--early-ends", "demo_kwargs.early_ends", "HOW", early, choices=EARLY_ENDS)
+    after = "each row holds the observation that its action led to; 'false' if it does not"
+    add_setting(group, "--obs-after-action", "demo_kwargs.obs_after_action", "BOOL", after, type=yaml_value, nargs="?")
+    select = "keep some episodes: successful, failed, a mask's name, a range such as 0:10, or '[a, list]'"
+    add_setting(group, "--select", "demo_kwargs.select", "WHICH", select, type=_selection)
+    add_setting(group, "--encoding", "demo_kwargs.encoding", "NAME", "of text files (default: utf-8)")
 
 
 def add_learning(parser: argparse.ArgumentParser, algo: str, n_options: str) -> Flags:

@@ -1,12 +1,12 @@
 """Checking episodes against the environment's spaces, and giving their arrays the spaces' shapes and dtypes."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from gymnasium import spaces
 
 from imitation_oirl.demos.environment import TEXT_ADVICE
+from imitation_oirl.demos.names import shorten
 from imitation_oirl.demos.records import Episode, is_obs
 
 # How far a value may lie from the middle of its bounds, in half-widths, before it is refused. Actions get more room
@@ -17,12 +17,15 @@ _QUIET_REACH = 1.1
 _BLOCK_SIZE = 2**18
 
 
-def conform(episodes: list[Episode], env_spaces: dict[str, spaces.Space] | None) -> None:
+def conform(episodes: list[Episode], env_spaces: dict[str, spaces.Space]) -> list[str]:
     """Checks every array, and replaces those that need another shape, dtype or clipping.
 
     Args:
         episodes: Changed in place; the arrays that they came with are never written to.
-        env_spaces: From ``raw_spaces``. With None, episodes only need to be finite and agree with the first.
+        env_spaces: From ``raw_spaces``. If empty, episodes only need to be finite and agree with the first.
+
+    Returns:
+        A sentence for each array that strays past its bounds.
     """
     first = episodes[0].arrays
     unknown: dict[str, spaces.Space | None] = {key: None for key in first if is_obs(key) or key == "acts"}
@@ -31,19 +34,41 @@ def conform(episodes: list[Episode], env_spaces: dict[str, spaces.Space] | None)
     for episode in episodes:
         found = set(filter(is_obs, episode.arrays))
         if not obs_keys <= found:
-            raise ValueError(
-                f"{episode}: expected the observations {sorted(obs_keys)}; found {sorted(found)}. "
-                "To join several keys into one vector, list them in order in names={'obs': [...]}."
-            )
+            raise ValueError(_describe_keys(episode, obs_keys, found, wanted.get("obs")))
         for key in found - obs_keys:
             del episode.arrays[key]
     labels = spaces.Box(-1, np.iinfo(np.int32).max, (), np.int64)
+    strays = []
     for key, space in {**wanted, "rews": None, "options": labels}.items():
         if having := [episode for episode in episodes if key in episode.arrays]:
             shape = having[0].arrays[key].shape[1:] if space is None else space.shape or ()
             for episode in having:
+                _decode_one_hot(episode, key, space)
                 _reshape(episode, key, shape, "the first episode's" if space is None else "the environment's")
-            _conform_values(having, key, space)
+            strays.append(_conform_values(having, key, space))
+    return list(filter(None, strays))
+
+
+def _describe_keys(episode: Episode, wanted: set[str], found: set[str], vector: spaces.Space | None) -> str:
+    own = {key: episode.columns.get(key, [key])[0] for key in sorted(found)}
+    parts = ", ".join(f"{name!r} {episode.arrays[key].shape[1:]}" for key, name in list(own.items())[:30])
+    if wanted != {"obs"}:
+        keys = shorten(sorted(key.removeprefix("obs/") for key in wanted))
+        return f"{episode}: expected Dict observations with the keys {keys}; found {parts}."
+    shape = "" if vector is None else f" of shape {vector.shape}"
+    kind = "Tuple" if any("/_index_" in key for key in found) else "Dict"
+    return (
+        f"{episode}: expected one array{shape} as the observation; found a {kind} of "
+        f"{parts}. Choose one, or list those to join in order, with names={{'obs': [...]}} (--name obs=...)."
+    )
+
+
+def _decode_one_hot(episode: Episode, key: str, space: spaces.Space | None) -> None:
+    array = episode.arrays[key]
+    if not isinstance(space, spaces.Discrete) or space.n == 1 or array.shape[1:] != (space.n,):
+        return
+    if ((array == 1).sum(axis=1) == 1).all() and np.count_nonzero(array) == len(array):
+        episode.arrays[key] = array.argmax(axis=1) + space.start
 
 
 def _reshape(episode: Episode, key: str, shape: tuple[int, ...], owner: str) -> None:
@@ -74,7 +99,7 @@ def _bounds(space: spaces.Space | None) -> tuple[np.ndarray, np.ndarray]:
     return (np.array(-np.inf), np.array(np.inf)) if space is None else (np.array(0), np.array(1))
 
 
-def _conform_values(episodes: list[Episode], key: str, space: spaces.Space | None) -> None:
+def _conform_values(episodes: list[Episode], key: str, space: spaces.Space | None) -> str | None:
     dtype = None if space is None else space.dtype
     whole = dtype is not None and dtype.kind != "f"
     low, high = _bounds(space)
@@ -104,15 +129,14 @@ def _conform_values(episodes: list[Episode], key: str, space: spaces.Space | Non
         if key == "acts":
             for episode in group:
                 episode.arrays[key] = np.clip(episode.arrays[key], low, high)
-    if warning:
-        outcome = "clipped, as SB3 clips them before each step" if key == "acts" else "kept"
-        warnings.warn(f"{warning} Such values are {outcome}.", stacklevel=4)
     for episode in episodes:
         array = episode.arrays[key]
         if key == "rews" and array.dtype.kind != "f":
             episode.arrays[key] = array.astype(float)
         elif dtype is not None:
             episode.arrays[key] = array.astype(dtype, copy=False)
+    outcome = "clipped, as SB3 clips them before each step" if key == "acts" else "kept"
+    return warning and f"{warning} Such values are {outcome}."
 
 
 def _blocks(episodes: list[Episode], key: str) -> Iterator[list[Episode]]:

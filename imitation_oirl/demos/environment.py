@@ -5,7 +5,7 @@ from numbers import Integral
 
 import gymnasium as gym
 from gymnasium import spaces
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import FlattenObservation, TimeLimit
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
 from imitation_oirl.demos.records import is_obs
@@ -41,6 +41,25 @@ def raw_spaces(env: gym.Env | VecEnv) -> dict[str, spaces.Space]:
                 f"MultiBinary and a flat Dict of such observations can be learned from. {advice}"
             )
     return found
+
+
+def flattened_parts(env: gym.Env | VecEnv) -> dict[str, spaces.Space]:
+    """Returns the parts that a ``FlattenObservation`` joins, in order, if nothing changes its result afterwards."""
+    env = from_vector_env(env)
+    layer = getattr(env.unwrapped, "envs", [env])[0]
+    while isinstance(layer, gym.Wrapper) and not isinstance(layer, gym.ObservationWrapper):
+        layer = layer.env
+    return _parts(layer.env.observation_space, "obs") if isinstance(layer, FlattenObservation) else {}
+
+
+def _parts(space: spaces.Space, key: str) -> dict[str, spaces.Space]:
+    if isinstance(space, spaces.Tuple):
+        inner = {f"_index_{index}": part for index, part in enumerate(space)}
+    elif isinstance(space, spaces.Dict):
+        inner = dict(space)
+    else:
+        return {} if key == "obs" else {key: space}
+    return {name: leaf for step, part in inner.items() for name, leaf in _parts(part, f"{key}/{step}").items()}
 
 
 def find_time_limit(env: gym.Env | VecEnv) -> int | None:

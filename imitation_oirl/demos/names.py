@@ -11,18 +11,26 @@ USUAL_NAMES = {
     "next_obs": "next_obs next_observation next_observations obs_next new_obs | next_state next_states state_next",
     "obs": "obs ob observation observations | state states s",
     "acts": "acts act action actions acs | a",
-    "rews": "rews rew reward rewards | r",
-    "terminated": "terminated terminateds terminal terminals termination terminations",
+    "rews": "rews rew reward rewards | next_reward | r",
+    "terminated": "terminated terminateds terminal terminals termination terminations | is_terminal",
     "truncated": "truncated truncateds truncation truncations time_out time_outs time_limit_truncated",
-    "dones": "done dones episode_end",
+    "dones": "done dones episode_end | next_done | is_last",
     "starts": "episode_start episode_starts is_first",
     "episode": "episode episodes episode_id episode_ids episode_index episode_idx eps_id ep ep_id "
     "| trajectory trajectory_id traj traj_id",
     "step": "step steps step_id step_index time_step time_steps frame_index | t",
     "options": "option options option_id",
+    "ends": "episode_ends",
+    "lengths": "episode_lengths ep_lengths traj_lengths lengths",
+    "env": "env_index env_idx | env_id | env | worker_id worker",
+    "time": "time time_s | timestamp timestamps | t",
+    "success": "success successes | is_success | next_success | info_success infos_success info_is_success "
+    "infos_is_success",
 }
-_LOG_NAMES = {"options": "| skill skills skill_id | label labels | subtask subtask_index"}
+_LOG_NAMES = {"options": "| skill skills skill_id | label labels | subtask subtask_index", "step": "| frame"}
 VECTOR_FIELDS = ("next_obs", "obs", "acts")
+HINT_FIELDS = ("lengths", "env", "time", "success")
+"""Their usual names are common words, so a key that cannot be the field is taken for something else."""
 
 Plan = dict[str, list[str]]
 """For each field, or each ``obs/<key>`` of Dict observations, the source's keys that hold it, in order."""
@@ -56,18 +64,18 @@ def _plan(keys: tuple[str, ...], given: tuple, obs_keys: tuple[str, ...], table:
     if names.get("obs") and "next_obs" not in names:
         obs = names["obs"]
         names["next_obs"] = f"next_{obs}" if isinstance(obs, str) else tuple(f"next_{key}" for key in obs)
-    free = [(key, _plain(key)) for key in keys]
+    named = {key for value in names.values() for key in ([value] if isinstance(value, str) else value or ())}
+    free = [(key, plain_name(key)) for key in keys if not key.endswith("_is_pad") or key in named]
     plan: Plan = {}
     for field in sorted(USUAL_NAMES, key=lambda field: field not in names):
         if field not in names:
             tiers = [tier.split() for tier in (USUAL_NAMES[field] + _LOG_NAMES.get(field, "") * log).split("|")]
             found = next(filter(None, (_match(field, tier, free, obs_keys, table) for tier in tiers)), {})
         elif isinstance(names[field], str):
-            found = _match(field, [_plain(names[field])], free, obs_keys, table)
+            found = _match(field, [plain_name(names[field])], free, obs_keys, table)
+            found = found or _listed(field, [names[field]], keys, free)
         else:
-            spelled = {plain: key for key, plain in free}
-            listed = [key if key in keys else spelled.get(_plain(str(key)), "") for key in names[field] or ()]
-            found = {field: listed} if listed and all(listed) else {}
+            found = _listed(field, names[field] or (), keys, free)
         if field in required and not found:
             raise ValueError(f"names gives {names[field]!r} for {field}, but the keys are {shorten(keys)}.")
         plan |= found
@@ -76,11 +84,25 @@ def _plan(keys: tuple[str, ...], given: tuple, obs_keys: tuple[str, ...], table:
     return plan
 
 
+def _listed(field: str, names: Sequence[str], keys: Sequence[str], free: list[tuple[str, str]]) -> Plan:
+    """Finds each of the user's keys. One in a group such as ``observations/`` also goes by ``obs/x`` or by ``x``."""
+    spelled, heads = {}, USUAL_NAMES[field].split()
+    for key, _ in free:
+        head, _, tail = key.partition("/")
+        if tail and plain_name(head) in heads:
+            spelled[plain_name(f"{field}/{tail}")] = spelled[
+                plain_name(f"next_{tail}" if field == "next_obs" else tail)
+            ] = key
+    spelled |= {plain: key for key, plain in free}
+    listed = [key if key in keys else spelled.get(plain_name(str(key)), "") for key in names]
+    return {field: listed} if listed and all(listed) else {}
+
+
 def _match(field: str, names: list[str], keys: list[tuple[str, str]], obs_keys: tuple[str, ...], table: bool) -> Plan:
     """Finds a field under any of ``names``: whole, in numbered columns, or in named parts."""
     observed = field in ("obs", "next_obs")
     if observed and obs_keys:
-        parts = {key: _columns(field, [f"{name}_{_plain(key)}" for name in names], keys) for key in obs_keys}
+        parts = {key: _columns(field, [f"{name}_{plain_name(key)}" for name in names], keys) for key in obs_keys}
         if any(parts.values()):
             return {f"{field}/{key}": group for key, group in parts.items() if group}
     if group := _columns(field, names, keys):
@@ -105,6 +127,8 @@ def _columns(field: str, names: list[str], keys: list[tuple[str, str]]) -> list[
     found = sorted(entry for group in groups.values() for entry in group)
     numbers, matched = [tuple(number) for number, _ in found], [key for _, key in found]
     if len(groups) > 1 or len(set(numbers)) < len(numbers):
+        if field in HINT_FIELDS:
+            return []
         raise ValueError(f"{field} could be any of {shorten(matched)}. Choose with names={{{field!r}: ...}}.")
     if numbers and all(len(number) == 1 for number in numbers) and numbers[-1][0] - numbers[0][0] >= len(numbers):
         raise ValueError(f"the numbers of {shorten(matched)} have a gap. List them in names={{{field!r}: [...]}}.")
@@ -115,10 +139,16 @@ def _either(names: list[str]) -> str:
     return "|".join(re.escape(name).replace("_", "_?") for name in names)
 
 
-def _plain(key: str) -> str:
+def plain_name(key: str) -> str:
+    """Returns a name without its letter case and punctuation."""
     return re.sub(r"[\W_]+", "_", key.casefold()).strip("_")
 
 
 def shorten(keys: Sequence[str]) -> str:
     """Lists keys for a message."""
     return str([key[:40] for key in keys[:30]]) + (f" and {len(keys) - 30} more" if len(keys) > 30 else "")
+
+
+def natural_order(name: str) -> list[int | str]:
+    """Sorts ``episode_2`` before ``episode_10``."""
+    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"(\d+)", name))]

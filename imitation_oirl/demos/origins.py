@@ -20,11 +20,11 @@ class Origin:
         labels: The text that each known option stands for.
         notes: What was inferred or corrected in the demonstrations that it was read with.
         episode: The source's own id for it.
-        frames: (T,) int64, the source's own step numbers, unless they count from 0.
+        frames: (T,) int64, the source's own step numbers, if it has any.
         success: Whether the source says that it did the task.
     """
 
-    columns: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    columns: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     labels: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     episode: int | str | None = None

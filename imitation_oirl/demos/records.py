@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,15 @@ class Ending(enum.Enum):
     OPEN = "no termination"
 
 
+class Layout(enum.Enum):
+    """How an episode's rows pair observations with actions."""
+
+    STEPS = "each action was taken in its row's observation"
+    CLOSING = "the same, but the last row holds only the final observation"
+    OBS_AFTER_ACTION = "each observation is the result of its row's action"
+    STATES = "one of the last two: every observation has a row, so one action means nothing"
+
+
 @dataclasses.dataclass(slots=True)
 class Episode:
     """An episode between reading and checking.
@@ -98,6 +107,9 @@ class Episode:
         columns: The source's own names for each array's columns, for messages.
         infos: The info dicts of a trajectory that was passed as an object.
         origin: What the trajectory will remember of its source.
+        layout: What its rows mean, until they are aligned.
+        first_row: The source's row of its first step, counted from 0, if that is known.
+        masks: The source's named subsets that it belongs to.
     """
 
     source: str
@@ -108,12 +120,19 @@ class Episode:
     columns: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
     infos: np.ndarray | None = None
     origin: Origin = NO_ORIGIN
+    layout: Layout = Layout.STEPS
+    first_row: int | None = None
+    masks: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.arrays["acts"])
 
     def __str__(self) -> str:
         return f"{self.source}, episode {self.name}"
+
+    def recorded_obs(self) -> list[np.ndarray]:
+        """Returns the observations, or each part of them in the order of their keys, without any stand-in."""
+        return [self.arrays[key][: None if self.has_final_obs else -1] for key in sorted(filter(is_obs, self.arrays))]
 
     @classmethod
     def from_trajectory(cls, trajectory: Trajectory, source: str, name: object) -> "Episode":
@@ -128,7 +147,8 @@ class Episode:
             ending = Ending.OPEN
         else:
             ending = Ending.DONE if timed_out is None else Ending.TERMINAL
-        return cls(source, name, arrays, ending, has_final_obs(trajectory), infos=infos, origin=origin_of(trajectory))
+        origin = origin_of(trajectory)
+        return cls(source, name, arrays, ending, has_final_obs(trajectory), origin.columns, infos, origin)
 
     def to_trajectory(self) -> Trajectory:
         """Builds the plainest kind of trajectory that holds the episode."""

@@ -32,7 +32,7 @@ def save_demos(path: str | os.PathLike[str], demos: Iterable[Trajectory]) -> Non
     if len({"rews" in episode.arrays for episode in episodes}) > 1:
         raise ValueError("Some trajectories have rewards and others do not, which one file cannot hold.")
     number_labels(episodes)
-    conform(episodes, None)
+    conform(episodes, {})
     if any("options" in episode.arrays for episode in episodes):
         for episode in episodes:
             episode.arrays.setdefault("options", np.full(len(episode), -1, np.int64))

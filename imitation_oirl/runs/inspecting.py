@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from imitation.data.types import Trajectory, maybe_unwrap_dictobs
 
-from imitation_oirl.demos import has_final_obs, known_options, load_demos
+from imitation_oirl.demos import column_names, has_final_obs, known_options, label_names, load_demos, reading_notes
+from imitation_oirl.demos.records import origin_of
 from imitation_oirl.runs.environments import environment_of, make_venv
 from imitation_oirl.runs.settings import check_demo_kwargs
 
@@ -41,6 +42,8 @@ class FieldSummary:
     """One per number; or one for them all, if a step has more than 40."""
     counts: dict[int, int] | None
     """How often each value occurs, if a step has one whole number and there are few values."""
+    names: list[str] | None = None
+    """The source's name for each column."""
 
     def lines(self) -> list[str]:
         """The figures, as a table."""
@@ -49,13 +52,15 @@ class FieldSummary:
             return [", ".join(f"{value}: {count / total:.1%}" for value, count in self.counts.items())]
         if len(self.columns) == 1:
             return [str(self.columns[0])]
+        names = self.names or list(map(str, range(len(self.columns))))
+        width = max(map(len, ["column", *names]))
         rows = [
-            f"{index:>6}"
+            name.rjust(width)
             + "".join(f"{x:>12.4g}" for x in vars(column).values())
             + "  constant" * (column.min == column.max)
-            for index, column in enumerate(self.columns)
+            for name, column in zip(names, self.columns, strict=True)
         ]
-        return ["column" + "".join(f"{name:>12}" for name in vars(self.columns[0])), *rows]
+        return ["column".rjust(width) + "".join(f"{name:>12}" for name in vars(self.columns[0])), *rows]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +77,13 @@ class DemoSummary:
     n_without_final_obs: int
     n_labelled_steps: int
     """Steps whose option is known."""
+    labels: list[str] | None
+    """The text of each known option."""
+    n_successful: int | None
+    """None if the source does not record success."""
     fields: dict[str, FieldSummary]
+    notes: list[str]
+    """What was inferred or corrected while reading, apart from the warnings."""
     warnings: list[str]
     env: str | None
     misfit: str | None
@@ -88,12 +99,16 @@ class DemoSummary:
         if self.n_without_final_obs:
             lines.append(f"final observation: missing in {self.n_without_final_obs:,} episodes")
         if self.n_labelled_steps:
-            lines.append(f"known options: {self.n_labelled_steps:,} steps")
+            lines.append(f"known options: {self.n_labelled_steps:,} steps" + f", {self.labels}" * bool(self.labels))
+        if self.n_successful is not None:
+            lines.append(f"successful: {self.n_successful:,} episodes")
         for name, field in self.fields.items():
             lines += [f"{name}: shape {field.shape}, {field.dtype}", *(f"  {line}" for line in field.lines())]
+        lines += [f"note: {note}" for note in self.notes]
         lines += [f"warning: {warning}" for warning in self.warnings]
         if self.env is not None:
-            lines.append(f"Fits {self.env}." if self.misfit is None else f"Does not fit {self.env}.")
+            doubt = " Read the warnings before you train." * bool(self.warnings)
+            lines.append(f"Fits {self.env}.{doubt}" if self.misfit is None else f"Does not fit {self.env}.")
         return "\n".join(lines)
 
 
@@ -109,7 +124,7 @@ def _spreads(table: np.ndarray) -> list[Spread]:
     return [Spread(*column) for column in np.transpose([lows.min(0), mean, std, highs.max(0)]).tolist()]
 
 
-def _field(arrays: Sequence[np.ndarray]) -> FieldSummary:
+def _field(arrays: Sequence[np.ndarray], names: list[str] | None) -> FieldSummary:
     rows = np.concatenate(arrays)
     width, counts = rows[0].size, None
     if width == 1 and rows.dtype.kind in "biu":
@@ -117,7 +132,7 @@ def _field(arrays: Sequence[np.ndarray]) -> FieldSummary:
         if len(found) <= _MOST_COUNTED_VALUES:
             counts = dict(zip(found.astype(int).tolist(), occurrences.tolist(), strict=True))
     columns = _spreads(rows.reshape(-1, width if width <= _MOST_COLUMNS else 1))
-    return FieldSummary(rows.shape[1:], str(rows.dtype), columns, counts)
+    return FieldSummary(rows.shape[1:], str(rows.dtype), columns, counts, names)
 
 
 def _fields(demos: Sequence[Trajectory]) -> dict[str, FieldSummary]:
@@ -127,7 +142,9 @@ def _fields(demos: Sequence[Trajectory]) -> dict[str, FieldSummary]:
         parts = {f"obs/{key}": part for key, part in obs.items()} if isinstance(obs, dict) else {"obs": obs}
         for name, part in (parts | {"acts": demo.acts}).items():
             arrays.setdefault(name, []).append(part)
-    return {name: _field(parts) for name, parts in arrays.items()}
+    found = column_names(demos)
+    names = {f"obs/{key}": part for key, part in found.items()} if isinstance(found, dict) else {"obs": found}
+    return {name: _field(parts, names.get(name)) for name, parts in arrays.items() if parts[0].size}
 
 
 def inspect_demos(
@@ -168,6 +185,8 @@ def inspect_demos(
     lengths = np.array([[len(demo)] for demo in trajectories])
     returns = np.array([[demo.rews.sum()] for demo in trajectories if hasattr(demo, "rews")])
     labels = [known for known in map(known_options, trajectories) if known is not None]
+    successes = [success for demo in trajectories if (success := origin_of(demo).success) is not None]
+    doubts = list(dict.fromkeys(str(x.message) for x in caught if issubclass(x.category, UserWarning)))
     return DemoSummary(
         n_episodes=len(trajectories),
         n_steps=int(lengths.sum()),
@@ -176,8 +195,11 @@ def inspect_demos(
         n_terminated=sum(bool(demo.terminal) for demo in trajectories),
         n_without_final_obs=sum(not has_final_obs(demo) for demo in trajectories),
         n_labelled_steps=sum(int((known >= 0).sum()) for known in labels),
+        labels=label_names(trajectories),
+        n_successful=sum(successes) if successes else None,
         fields=_fields(trajectories),
-        warnings=list(dict.fromkeys(str(x.message) for x in caught if issubclass(x.category, UserWarning))),
+        notes=[note for note in reading_notes(trajectories) if note not in doubts],
+        warnings=doubts,
         env=env,
         misfit=misfit,
     )

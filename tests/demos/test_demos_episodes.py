@@ -48,8 +48,7 @@ def trajectories(*lengths, infos=False):
         ({"done": ENDS}, [True, False, True]),
         ({"Terminals": ENDS}, [True, False, True]),
         ({"episode_starts": np.roll(ENDS, 1)}, [True, False, False]),
-        ({"episodeId": list("aabbbbccc")}, [True, False, True]),
-        ({"t": [0, 1, 0, 1, 2, 3, 0, 1, 2]}, [True, False, True]),
+        ({"episodeId": list("aabbbbccc"), "success": np.eye(9)[1]}, [True, False, False]),
         ({"terminated": np.eye(9)[5], "truncated": ENDS}, [False, True, False]),
         ({"dones": ENDS, "timeouts": np.eye(9)[1]}, [False, True, True]),
         ({"episode": list("aabbbbccc"), "done": np.eye(9)[1]}, [True, False, False]),
@@ -90,9 +89,24 @@ def test_doubtful_rows_are_refused(marks, keywords, message):
         load_demos(ROWS | marks, ENV, **keywords)
 
 
-def test_unflagged_short_episodes_terminate_only_on_the_users_word():
-    with pytest.warns(UserWarning, match="nothing says how 3 episodes ended"):
-        assert summary(load_demos(ROWS, ENV, lengths=3)) == [(3, False)] * 3
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"episodeId": list("aabbbbccc")},
+        {"t": [0, 1, 0, 1, 2, 3, 0, 1, 2]},
+        {"Time": [0, 0.1, 0, 0.1, 0.2, 0.3, 0, 0.1, 0.2], "env": [5, 5, 7, 7, 7, 7, 8, 8, 8]},
+        {"episode_ends": [2, 6, 9]},
+        {"traj_lengths": [2, 4, 3]},
+    ],
+)
+def test_marks_that_do_not_say_how_episodes_ended(marks):
+    with pytest.warns(UserWarning, match="Nothing says how 2 episodes ended.*early_ends"):
+        assert summary(load_demos(ROWS | marks, ENV)) == [(2, False), (4, False), (3, False)]
+    assert summary(load_demos(ROWS | marks, ENV, early_ends="cut_off")) == [(2, False), (4, False), (3, False)]
+    assert summary(load_demos(ROWS | marks, ENV, early_ends="terminated")) == [(2, True), (4, False), (3, True)]
+
+
+def test_a_stated_limit_makes_shorter_episodes_terminated():
     assert summary(load_demos(ROWS, ENV, lengths=3, time_limit=math.inf)) == [(3, True)] * 3
     assert summary(load_demos(ROWS, ENV, lengths=3, time_limit=3)) == [(3, False)] * 3
 
@@ -117,7 +131,8 @@ def test_the_time_limit_is_found(make):
     env = make()
     shape = env.observation_space.shape
     source = [Trajectory(np.zeros((n + 1, *shape)), np.zeros(n), None, True) for n in (3, 4, 5)]
-    assert summary(load_demos(source, env)) == [(3, True), (4, False), (5, False)]
+    with pytest.warns(UserWarning, match="time limit is 4, but is passed by 1 episode, with up to 5"):
+        assert summary(load_demos(source, env)) == [(3, True), (4, False), (5, False)]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -151,7 +166,8 @@ def test_shuffled_transitions_are_fragments_whose_time_outs_are_found_or_pointed
     demos = load_demos(backwards(trajectories(2, 4, infos=True)), ENV)
     assert [demo.obs.ravel().tolist() for demo in demos] == [[n, n + 1] for n in (103, 102, 101, 100, 1, 0)]
     assert [demo.terminal for demo in demos] == [False, False, False, False, True, False]
-    assert summary(load_demos(backwards(trajectories(4, 4)), ENV)) == [(1, False)] * 8
+    shuffled = [{key: value[[5, 0, 3, 7, 2, 4, 1, 6]] for key, value in backwards(trajectories(4, 4))[0].items()}]
+    assert summary(load_demos(shuffled, ENV)) == [(1, False)] * 8
     with pytest.warns(UserWarning, match="out of order"):
         load_demos(backwards(trajectories(2, 4)), ENV)
 
@@ -161,13 +177,14 @@ def test_minimal_transitions():
     with pytest.warns(UserWarning, match="one-step"):
         assert summary(load_demos(bare, ENV)) == [(1, False)] * 9
     marked = TransitionsMinimal(ROWS["obs"], ROWS["acts"], np.array([{"episode": {}} if end else {} for end in ENDS]))
-    for demos in (load_demos(bare, ENV, lengths=[2, 4, 3]), load_demos(marked, ENV)):
+    for demos in (load_demos(bare, ENV, lengths=[2, 4, 3], time_limit=4), load_demos(marked, ENV)):
         assert summary(demos) == [(2, True), (4, False), (3, True)]
 
 
-def test_reset_observations_in_place_of_final_ones_are_pointed_out():
-    with pytest.warns(UserWarning, match="automatic reset"):
-        load_demos(ROWS | {"next_obs": ROWS["obs"] + 1, "done": ENDS}, ENV)
+def test_reset_observations_in_place_of_final_ones_count_as_missing():
+    demos = load_demos(ROWS | {"next_obs": ROWS["obs"] + 1, "done": ENDS}, ENV)
+    assert [demo.obs.ravel().tolist() for demo in demos] == [[0, 1, 1], [2, 3, 4, 5, 5], [6, 7, 8, 8]]
+    assert not any(map(has_final_obs, demos))
 
 
 def test_an_endless_iterator_is_refused():

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from imitation_oirl.demos import has_final_obs, known_options, load_demos, save_demos
+from imitation_oirl.demos import has_final_obs, known_options, load_demos, reading_notes, save_demos
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning:imitation_oirl")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:test_demos_files")
 
 ENV = gym.make("MountainCar-v0", max_episode_steps=3)
 OBS = [[[-0.5, 0.0], [-0.25, 0.0625], [0.5, 0.03125]], [[-1.0, 0.0], [-0.75, -0.0625], [0.0, 0.0], [0.25, 0.0625]]]
@@ -112,7 +112,7 @@ def test_robomimic(tmp_path):
         arrays |= {f"data/{name}/{key}": value for key, value in demo.items()}
     path = write_hdf5(tmp_path / "a.h5", arrays)
     check(load_demos(path, ENV, names={"obs": ["obs/x", "obs/v"]}))
-    with pytest.raises(ValueError, match=r"episode demo_2.*found \['obs/v', 'obs/x'\].*names="):
+    with pytest.raises(ValueError, match=r"episode demo_2.*Dict of 'obs/v' \(1,\), 'obs/x' \(1,\).*names="):
         load_demos(path, ENV)
 
 
@@ -176,7 +176,7 @@ def test_csv_with_own_names_final_rows_and_some_options(tmp_path):
 1,0.0625,0.25,,,
 """
     names = {"obs": ["X", "V"], "acts": "push", "episode": "run", "options": "skill"}
-    demos = load_demos(write(tmp_path / "a.csv", text), ENV, names=names)
+    demos = load_demos(write(tmp_path / "a.csv", text), ENV, names=names, early_ends="terminated")
     check(demos)
     assert known_options(demos[0]).tolist() == [1, -1] and known_options(demos[0]).dtype == np.int64
     assert known_options(demos[1]) is None
@@ -211,7 +211,9 @@ def test_a_folder_with_one_file_per_episode(tmp_path):
         np.savez(tmp_path / f"run{number}.npz", obs=obs, acts=acts, rews=rews)
     write(tmp_path / "notes.txt", "Recorded on Monday.")
     write(tmp_path / "._run2.npz", "macOS")
-    check(load_demos(tmp_path, ENV))
+    demos = load_demos(tmp_path, ENV, early_ends="terminated")
+    check(demos)
+    assert "These files were left out: ['notes.txt']." in reading_notes(demos)
 
 
 def test_a_folder_with_one_file_per_field_needs_the_boundaries(tmp_path):
@@ -220,7 +222,7 @@ def test_a_folder_with_one_file_per_field_needs_the_boundaries(tmp_path):
     np.save(tmp_path / "rewards.npy", FLAT["rewards"])
     with pytest.raises(ValueError, match="episode boundaries"):
         load_demos(tmp_path, ENV)
-    check(load_demos(tmp_path, ENV, lengths=[2, 3]), final=False)
+    check(load_demos(tmp_path, ENV, lengths=[2, 3], time_limit=3), final=False)
     pd.DataFrame(FLAT["observations"]).to_csv(tmp_path / "observations.csv", index=False)
     with pytest.raises(ValueError, match="a step or pandas' header"):
         load_demos(tmp_path, ENV, lengths=[2, 3])
@@ -250,7 +252,7 @@ def test_a_tiny_file_that_unpacks_past_the_default_limit(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         for key in ("obs", "acts"):
             file.create_dataset(key, (10**10, 4), np.float32, chunks=True)
-    with pytest.raises(ValueError, match="160,000,000,000 bytes"):
+    with pytest.raises(ValueError, match="320,000,000,000 bytes"):
         load_demos(tmp_path / "a.h5")
 
 

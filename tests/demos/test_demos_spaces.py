@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from imitation.data.types import DictObs, Trajectory
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, VecTransposeImage
 
-from imitation_oirl.demos import load_demos, save_demos
+from imitation_oirl.demos import load_demos, reading_notes, save_demos
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -30,6 +30,7 @@ def episode(**arrays):
     [
         (Discrete(3), [[2.0], [0.0]], [2, 0]),
         (Discrete(3, start=-1), [-1, 1], [-1, 1]),
+        (Discrete(3, start=1), [[0, 0, 1], [1, 0, 0]], [3, 1]),
         (Box(-1, 1, (1,)), [0.5, -1], [[0.5], [-1]]),
         (Box(0, 9, (2, 2)), [[1, 2, 3, 4], [5, 6, 7, 8]], [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]),
         (MultiBinary(2), [[True, False], [False, True]], [[1, 0], [0, 1]]),
@@ -104,13 +105,14 @@ def test_dict_observations_from_every_layout(tmp_path):
         (demo,) = load_demos(source, env)
         assert demo.obs == trajectory.obs and demo.obs.dtype == {"pos": np.float32, "room": np.int64}
         assert demo.acts.tolist() == [1, 0]
-    with pytest.raises(ValueError, match=r"\['obs/pos', 'obs/room'\]; found \['obs/pos'\]"):
+    with pytest.raises(ValueError, match=r"keys \['pos', 'room'\]; found 'obs/pos' \(2,\)"):
         load_demos(episode(obs={"pos": pos}, acts=[1, 0]), env)
 
 
 def test_a_text_mission_names_the_wrappers():
     pytest.importorskip("minigrid")
     source = episode(obs={"image": np.zeros((3, 7, 7, 3)), "mission": ["go"] * 3})
-    for env in (gym.make("MiniGrid-Empty-5x5-v0"), None):
-        with pytest.raises(ValueError, match=r"mission.*imitation_oirl\.envs\.GridObservation.*ImgObsWrapper"):
-            load_demos(source, env)
+    with pytest.raises(ValueError, match=r"mission.*imitation_oirl\.envs\.GridObservation.*ImgObsWrapper"):
+        load_demos(source, gym.make("MiniGrid-Empty-5x5-v0"))
+    demos = load_demos(source)
+    assert list(demos[0].obs.keys()) == ["image"] and "'obs/mission' holds text" in reading_notes(demos)[0]

@@ -1,9 +1,8 @@
-"""Reading demonstrations that are already in memory."""
+"""Whatever ``load_demos`` is given: paths, and demonstrations that are already in memory."""
 
 import dataclasses
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,11 @@ import numpy as np
 from imitation.data.types import Trajectory, TransitionsMinimal
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 
-from imitation_oirl.demos.boundaries import split
-from imitation_oirl.demos.files import read_path
+from imitation_oirl.demos.formats.nested import are_steps, frame_steps, leaves, nested_steps, record_steps
+from imitation_oirl.demos.formats.paths import read_path
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import Episode, says_time_out
-from imitation_oirl.demos.steps import gather, leaves, nested_steps
-from imitation_oirl.demos.tables import frame_steps
+from imitation_oirl.demos.steps import Steps, gather
 
 MAX_ITEMS = 200_000
 """The most items taken from an iterator of unknown length, which may be endless."""
@@ -26,50 +24,62 @@ _SOURCE = "demonstrations"
 _BATCH_KEYS = {"obs", "acts", "next_obs", "dones"}
 
 
-def read_source(source: Any, reading: Reading) -> list[Episode]:
+def read_source(source: Any, reading: Reading) -> Iterator[Steps | Episode]:
     """Reads anything that ``load_demos`` takes."""
     loader = isinstance(source, DataLoader)
     if loader and type(getattr(source.batch_sampler, "sampler", None)) in (RandomSampler, SequentialSampler):
         # A loader shuffles, and drops its last batch; the transitions behind it are whole and in order.
         source = source.dataset if isinstance(source.dataset, TransitionsMinimal) else source
-    if isinstance(source, TransitionsMinimal):
-        return _read_transitions([vars(source)], reading)
-    if (episodes := _read_one(source, reading, None)) is not None:
-        return episodes
+    if (records := _read_one(source, reading, None)) is not None:
+        yield from records
+        return
     if not isinstance(source, Iterable) or (isinstance(source, np.ndarray) and source.dtype != object):
         raise TypeError(f"Cannot read demonstrations from a {type(source).__name__}; see load_demos for what it takes.")
-    episodes, batches = [], []
-    for index, item in enumerate(_bounded(source, reading)):
-        if isinstance(item, TransitionsMinimal):
-            episodes += _read_transitions([vars(item)], reading)
-        elif isinstance(item, Mapping) and (loader or item.keys() >= _BATCH_KEYS):
+    items = list(_bounded(source, reading))
+    if items and not loader and all(isinstance(item, Mapping) for item in items) and are_steps(items, reading):
+        yield record_steps(items, _SOURCE, reading)
+        return
+    batches = []
+    for index, item in enumerate(items):
+        if isinstance(item, Mapping) and (loader or item.keys() >= _BATCH_KEYS):
             batches.append(item)
-        elif (found := _read_one(item, reading, index)) is not None:
-            episodes += found
+        elif (records := _read_one(item, reading, index)) is not None:
+            yield from records
         else:
             raise ValueError(
                 f"{_SOURCE}: item {index} is a {type(item).__name__}; expected a Trajectory, a path, a DataFrame, "
                 "or a dict such as {'obs': ..., 'acts': ...}."
             )
-    return episodes + (_read_transitions(batches, reading) if batches else [])
+    if batches:
+        yield _read_transitions(batches, reading)
 
 
-def _read_one(item: Any, reading: Reading, index: int | None) -> list[Episode] | None:
+def _read_one(item: Any, reading: Reading, index: int | None) -> Iterable[Steps | Episode] | None:
     """Reads a path, trajectory, table or dict, which is one episode if it has an ``index`` in a list."""
     if isinstance(item, Trajectory):
         return [Episode.from_trajectory(item, _SOURCE, index or 0)]
+    if isinstance(item, TransitionsMinimal):
+        return [_read_transitions([vars(item)], reading)]
     if isinstance(item, str | os.PathLike):
-        return read_path(Path(item).expanduser(), reading, index)
-    if "pandas" in sys.modules and isinstance(item, sys.modules["pandas"].DataFrame):
-        return split(frame_steps(item, "DataFrame", reading), reading, name=index)
-    if isinstance(item, np.ndarray) and item.ndim == 2 and not reading.require_actions:
-        item = {"obs": item}
-    if dataclasses.is_dataclass(item):  # Such as Minari's EpisodeData.
-        item = vars(item)
-    if not isinstance(item, Mapping):
-        return None
+        return read_path(Path(item).expanduser(), reading, None if index is None else Path(item).stem)
     source = _SOURCE if index is None else f"{_SOURCE}[{index}]"
-    return split(nested_steps(item, source, reading), reading, name=index)
+    if "pandas" in sys.modules and isinstance(item, sys.modules["pandas"].DataFrame):
+        steps = frame_steps(item, "DataFrame", reading)
+    elif isinstance(item, np.ndarray) and item.dtype.kind in "biuf" and item.ndim and not reading.require_actions:
+        steps = nested_steps({"obs": item}, source, reading)
+    elif dataclasses.is_dataclass(item):  # Such as Minari's EpisodeData.
+        steps = nested_steps(vars(item), source, reading)
+        steps.key, steps.whole = (
+            (int(item.id), True) if hasattr(item, "truncations") and hasattr(item, "id") else (None, False)
+        )
+    elif isinstance(item, Mapping):
+        steps = nested_steps(item, source, reading)
+    elif index is not None and isinstance(item, list) and item and all(isinstance(row, Mapping) for row in item):
+        steps = record_steps(item, source, reading)
+    else:
+        return None
+    steps.name = index
+    return [steps]
 
 
 def _bounded(source: Iterable, reading: Reading) -> Iterator:
@@ -83,7 +93,7 @@ def _bounded(source: Iterable, reading: Reading) -> Iterator:
         yield item
 
 
-def _read_transitions(batches: list[Mapping], reading: Reading) -> list[Episode]:
+def _read_transitions(batches: list[Mapping], reading: Reading) -> Steps:
     """Joins batches of transitions, whose rows need not follow on from each other."""
     flat = [dict(leaves(batch)) for batch in batches]
 
@@ -104,10 +114,9 @@ def _read_transitions(batches: list[Mapping], reading: Reading) -> list[Episode]
         if "dones" in arrays and all(says_time_out(infos[row]) is not None for row in np.flatnonzero(arrays["dones"])):
             arrays.setdefault("truncated", np.array([bool(says_time_out(info)) for info in infos]))
     if reading.lengths is None and all(key.startswith(("obs", "acts", "rews", "options")) for key in arrays):
-        warnings.warn(
-            f"{_SOURCE}: the transitions have no next observations and no episode marks, so each is a one-step "
-            "fragment. If they are in order, pass the episodes' lengths to load_demos.",
-            stacklevel=4,
+        reading.warn(
+            "The transitions have no next observations and no episode marks, so each is a one-step fragment. "
+            "If they are in order, pass the episodes' lengths to load_demos."
         )
         arrays["truncated"] = np.ones(arrays["acts"].shape[:1], bool)
-    return split(steps, reading)
+    return steps

@@ -1,0 +1,74 @@
+"""Minari's datasets. Each episode holds T + 1 observations, ``terminations`` and ``truncations``.
+
+Minari builds the environment that a dataset names whenever the dataset does not store its spaces, which runs code of
+the dataset's choosing. So it is used only for Arrow storage and JPEG images, and only if the spaces are stored.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from gymnasium import spaces
+
+from imitation_oirl.demos.formats.hdf5 import read_hdf5
+from imitation_oirl.demos.formats.nested import nested_steps
+from imitation_oirl.demos.reading import Reading, parsing, require
+from imitation_oirl.demos.steps import Steps
+
+_KIND = "a Minari dataset"
+
+
+def local_dataset(name: Path) -> Path:
+    """Returns the folder in which Minari keeps the dataset with this id."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser() / name
+
+
+def data_folder(folder: Path) -> Path | None:
+    """Returns the folder that holds a dataset's files, or None if ``folder`` is no Minari dataset."""
+    for data in (folder / "data", folder):
+        if (data / "metadata.json").is_file() and b"minari_version" in (data / "metadata.json").read_bytes():
+            return data
+    return None
+
+
+def read_minari(folder: Path, reading: Reading) -> Iterator[Steps]:
+    """Reads a dataset's folder."""
+    data = data_folder(folder) or folder
+    with parsing(folder, _KIND):
+        metadata = json.loads((data / "metadata.json").read_bytes())
+    stored = [metadata.get(key) for key in ("observation_space", "action_space")]
+    complete = all(isinstance(space, str) for space in stored)
+    images = complete and metadata.get("jpeg_encoding", True) and "uint8" in "".join(stored)
+    if (data / "main_data.hdf5").is_file() and not images:
+        for steps in read_hdf5(data / "main_data.hdf5", reading):
+            steps.name = steps.key = int(str(steps.name).rpartition("_")[2]) if steps.whole else None
+            yield steps
+    elif complete:
+        yield from _read_through_minari(data, reading)
+    else:
+        raise ValueError(
+            f"{folder} does not store its spaces, so Minari would run the code that it names to get them. If you trust "
+            "it, open it with minari.MinariDataset yourself, and pass that."
+        )
+
+
+def _read_through_minari(data: Path, reading: Reading) -> Iterator[Steps]:
+    module = require("minari.dataset.minari_storage", data)
+    with parsing(data, _KIND, AssertionError, NotImplementedError):
+        storage = module.MinariStorage.read(data)
+        reading.reserve(
+            int(storage.total_steps) * _size(spaces.Tuple([storage.observation_space, storage.action_space])), data
+        )
+        episodes = list(storage.get_episodes(range(storage.total_episodes)))
+    for episode in episodes:
+        steps = nested_steps(episode, str(data), reading)
+        steps.name, steps.key, steps.whole = int(episode["id"]), int(episode["id"]), True
+        yield steps
+
+
+def _size(space: spaces.Space) -> int:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(map(_size, space.values() if isinstance(space, spaces.Dict) else space))
+    return int(np.prod(space.shape or ())) * np.dtype(space.dtype).itemsize

@@ -67,7 +67,7 @@ class _Setting(argparse.Action):
     """Puts its value at the dotted name in ``const``, or without one merges it at the top."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
-        if self.nargs == "?" and value is self.const:  # The flag alone.
+        if self.nargs == "?" and value == self.const:  # The flag alone.
             value = True
         if self.const == "wrappers":
             value = [*namespace.settings.get("wrappers", ()), value]
@@ -108,6 +108,7 @@ def add_demo_reading(parser: argparse.ArgumentParser) -> None:
     select = "keep some episodes: successful, failed, a mask's name, a range such as 0:10, or '[a, list]'"
     add_setting(group, "--select", "demo_kwargs.select", "WHICH", select, type=_selection)
     add_setting(group, "--encoding", "demo_kwargs.encoding", "NAME", "of text files (default: utf-8)")
+    add_setting(group, "--max-bytes", "demo_kwargs.max_bytes", "N", "when unpacked (default: 4 GiB)", type=whole_number)
 
 
 def add_learning(parser: argparse.ArgumentParser, algo: str, n_options: str) -> Flags:

@@ -48,8 +48,8 @@ def split(steps: Steps, reading: Reading) -> list[Episode]:
     check_step_numbers(steps, marks | flagged | np.roll(flagged, 1) & idle)
 
     plain_rows = steps.n_obs == n_rows and steps.layout is Layout.STEPS and not reading.obs_after_action
-    if plain_rows and not closing.any() and arrays["acts"].size:
-        resets = reset_rows(steps, flagged, cut | stream_ends, motion, reading.time_limit)
+    if plain_rows and not closing.any() and arrays["acts"].size and not (flagged & cut & ~stream_ends).any():
+        resets = reset_rows(steps, flagged, stream_ends, motion, reading.time_limit)
         text = "In {n} the row after the end flag is the environment's reset step. It gave the final observation."
         reading.note(text, len(resets))
         move_down(flags, resets)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,10 @@ def _is_empty(cell: Any) -> bool:
 def _number(cell: Any) -> float | None:
     with contextlib.suppress(ValueError, TypeError):
         return float(cell)
-    return _WORDS.get(str(cell).strip().casefold())
+    text = unicodedata.normalize("NFKC", str(cell)).replace("\N{MINUS SIGN}", "-").strip().casefold()
+    with contextlib.suppress(ValueError):
+        return float(text)
+    return _WORDS.get(text)
 
 
 def _seconds(array: np.ndarray) -> np.ndarray | None:

@@ -67,7 +67,9 @@ def _go_on(staying: np.ndarray, falling: np.ndarray, motion: Motion) -> bool:
     return len(staying) >= len(falling) and motion.follow_on(staying)
 
 
-def reset_rows(steps: Steps, flagged: np.ndarray, cut: np.ndarray, motion: Motion, limit: float | None) -> np.ndarray:
+def reset_rows(
+    steps: Steps, flagged: np.ndarray, stream_ends: np.ndarray, motion: Motion, limit: float | None
+) -> np.ndarray:
     """Finds the row that Gymnasium 1's vector environments add after each ending.
 
     It holds the final observation, an action that is ignored and no reward, and it leads to the reset.
@@ -75,16 +77,16 @@ def reset_rows(steps: Steps, flagged: np.ndarray, cut: np.ndarray, motion: Motio
     Args:
         steps: The rows.
         flagged: (N,) bool, where an end flag is on.
-        cut: (N,) bool, where the next row is known not to hold the observation that this one leads to.
+        stream_ends: (N,) bool, the last row of the recording, or of each environment's.
         motion: Shows whether observations jump after the flagged row, or after the next.
         limit: The time limit, which such a row makes episodes pass by one.
 
     Returns:
         The numbers of those rows: one after every ending that has a row after it, or none.
     """
-    ends = np.flatnonzero(flagged & ~cut)
+    ends = np.flatnonzero(flagged & ~stream_ends)
     after, rews, none = ends + 1, steps.arrays.get("rews"), ends[:0]
-    if not len(ends) or len(ends) < (flagged & cut).sum() - _n_streams(steps) or flagged[after].any():
+    if not len(ends) or flagged[after].any():
         return none
     if np.isnan(steps.arrays["acts"][after]).all():
         return after
@@ -93,14 +95,10 @@ def reset_rows(steps: Steps, flagged: np.ndarray, cut: np.ndarray, motion: Motio
     at_end, at_next = motion.jumps(ends).mean(), motion.jumps(after).mean()
     if at_end > at_next:
         return none
-    lengths = np.diff(np.flatnonzero(flagged | cut), prepend=-1)
+    lengths = np.diff(np.flatnonzero(flagged | stream_ends), prepend=-1)
     one_too_long = lengths.max() - 1 == limit and lengths[0] != lengths.max()
     unrewarded = rews is not None and rews[0] != 0 and np.mean(~(np.abs(rews) > 0)) ** len(ends) < 0.01
     return after if one_too_long or unrewarded or at_next > max(0.5, 4 * at_end) else none
-
-
-def _n_streams(steps: Steps) -> int:
-    return int(steps.arrays["env"].max()) + 1 if "env" in steps.arrays else 1
 
 
 def move_down(flags: Flags, rows: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """Known options, given as numbers or as text."""
 
 import dataclasses
+import unicodedata
 
 import numpy as np
 
@@ -22,18 +23,29 @@ def read_labels(values: np.ndarray) -> np.ndarray:
 
 
 def number_labels(episodes: list[Episode]) -> None:
-    """Numbers text labels in alphabetical order, so that a number means the same in every episode."""
+    """Numbers text labels in alphabetical order, so that a number means the same in every episode.
+
+    Spellings that differ only in letter case, spacing or a closing period are one label, named by the commonest.
+    """
     labelled = [episode for episode in episodes if "options" in episode.arrays]
     known = {episode.origin.labels for episode in labelled}
     if len(known) < 2 and all(episode.arrays["options"].dtype.kind != "U" for episode in labelled):
         return
     texts = [_as_text(episode) for episode in labelled]
-    names = np.unique(np.concatenate([[""], *texts]))
+    spellings, counts = np.unique(np.concatenate(texts), return_counts=True)
+    commonest = {_folded(text): text for text in spellings[np.argsort(counts, kind="stable")].tolist()}
+    order = sorted(commonest.keys() - {""})
+    labels = tuple(unicodedata.normalize("NFC", commonest[key]) for key in order)
+    number_of = {key: number for number, key in enumerate(order)}
+    numbers = np.array([number_of.get(_folded(text), -1) for text in spellings.tolist()])
     for episode, text in zip(labelled, texts, strict=True):
-        episode.arrays["options"] = np.searchsorted(names, text) - 1
-    labels = tuple(names[1:].tolist())
+        episode.arrays["options"] = numbers[np.searchsorted(spellings, text)]
     for episode in episodes:
         episode.origin = dataclasses.replace(episode.origin, labels=labels)
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
 def _as_text(episode: Episode) -> np.ndarray:

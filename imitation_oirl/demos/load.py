@@ -80,6 +80,8 @@ def load_demos(
         raise ValueError(f"time_limit must be at least 1, not {time_limit}.")
     if early_ends not in (None, *EARLY_ENDS):
         raise ValueError(f"early_ends must be one of {EARLY_ENDS}, not {early_ends!r}.")
+    if obs_after_action not in (None, True, False):
+        raise ValueError(f"obs_after_action must be True or False, not {obs_after_action!r}.")
     spaces = {} if env is None else raw_spaces(env)
     limit = find_time_limit(env) if env is not None and time_limit is None else time_limit
     reading = Reading(

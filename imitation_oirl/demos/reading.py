@@ -65,7 +65,7 @@ class Reading:
         if (total := self._n_bytes + n_bytes) > self.max_bytes:
             raise TooLargeError(
                 f"{source}: the demonstrations take at least {total:,} bytes when unpacked, past the limit "
-                f"of {self.max_bytes:,}. Raise max_bytes if you have the memory."
+                f"of {self.max_bytes:,}. Raise max_bytes (--max-bytes) if you have the memory."
             )
 
 

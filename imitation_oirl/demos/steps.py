@@ -86,7 +86,6 @@ def find_fields(source: str, keys: Sequence[str], reading: Reading, *, table: bo
     if table and not reading.require_actions and not any(map(is_obs, plan)):
         taken = {key for group in plan.values() for key in group}
         if rest := [key for key in keys if key not in taken and not _ROW_NUMBER.fullmatch(plain_name(key))]:
-            reading.note(f"No column is named as an observation, so {shorten(rest)} were taken for one.")
             plan = {**plan, "obs": rest}
     has_actions = "acts" in plan or not reading.require_actions
     for field, meaning, found in (("obs", "observations", any(map(is_obs, plan))), ("acts", "actions", has_actions)):
@@ -124,6 +123,9 @@ def gather(
     """
     steps = Steps(source, {}, {}, table)
     for field, group in find_fields(source, keys, reading, table=table).items():
+        if field == "obs" and field not in plan_fields(keys, reading, table=table):
+            group = [key for key in group if not np.isnan(as_numbers(read(key), field, key, source)[0]).all()] or group
+            reading.note(f"No column is named as an observation, so {shorten(group)} were taken for one.")
         try:
             parts, labels = zip(*(as_numbers(read(key), field, key, source) for key in group), strict=True)
         except ValueError:

@@ -54,6 +54,13 @@ def test_labels_mean_the_same_in_logs_that_were_loaded_apart():
     assert known_options(load_demos(first + second, require_actions=False)[1]).tolist() == [1, -1]
 
 
+def test_spellings_of_a_label_and_columns_of_text():
+    labels = ["Wipe", "wipe.", "Wipe", "tr\u00e9pied", "tre\u0301pied"]
+    demos = load_demos(pd.DataFrame({"who": "Ana", "x": range(5), "y": 1, "skill": labels}), require_actions=False)
+    assert label_names(demos) == ["tr\u00e9pied", "Wipe"] and known_options(demos[0]).tolist() == [1, 1, 1, 0, 0]
+    assert column_names(demos) == ["x", "y"]
+
+
 def test_bare_arrays_are_logs():
     demos = load_demos([np.zeros((4, 2)), np.ones((3, 2))], require_actions=False)
     assert list(map(len, demos)) == [4, 3]

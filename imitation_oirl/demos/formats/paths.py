@@ -110,6 +110,10 @@ def _read_fields(folder: Path, reading: Reading) -> Iterator[Steps]:
         check_file(path := files[stem])
         return numpy_files.read_array(path, reading) if _suffix(path) == ".npy" else text.read_matrix(path, reading)
 
+    inner = [path.name for path in _visible(folder) if path.is_dir()]
+    reading.note(
+        f"The subfolders {shorten(inner)} were left out, as they lie beside a file for each field.", len(inner)
+    )
     yield gather(str(folder), list(files), read, reading)
 
 

@@ -151,7 +151,7 @@ def _parse(opener: _Opener, source: str, lines: list[str], first_row: int, separ
         # Skipped here, since pandas would let a stray quote in a title swallow the lines below it.
         for _ in range(first_row):
             file.readline()
-        return pandas.read_csv(
+        frame = pandas.read_csv(
             file,
             sep=r"\s+" if separator == " " else separator,
             decimal="," if commas else ".",
@@ -159,3 +159,5 @@ def _parse(opener: _Opener, source: str, lines: list[str], first_row: int, separ
             names=range(max(width, *map(len, rows))),
             skipinitialspace=True,
         )
+    # One stray cell leaves its whole column as text, and it is that cell which the message should quote.
+    return frame.replace(r"^([-+]?\d*),(\d+([eE][-+]?\d+)?)$", r"\1.\2", regex=True) if commas else frame

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from gymnasium import spaces
 
+from imitation_oirl.demos.checks import conform
 from imitation_oirl.demos.extras import entry_names
 from imitation_oirl.demos.names import plain_name, shorten
 from imitation_oirl.demos.reading import Reading
@@ -54,6 +55,7 @@ def match_parts(episodes: list[Episode], flattened: Mapping[str, spaces.Space], 
             reading.note(
                 "The parts of each observation were joined as the environment's FlattenObservation joins them."
             )
+            conform([dataclasses.replace(episode, arrays=parts)], dict(flattened))
             pieces = {key.removeprefix("obs/"): _flatten(parts[key], part) for key, part in flattened.items()}
             names = [name for key, piece in pieces.items() for name in entry_names(key, piece.shape[1])]
             _replace_obs(episode, np.hstack(list(pieces.values())), names)
@@ -68,7 +70,7 @@ def match_parts(episodes: list[Episode], flattened: Mapping[str, spaces.Space], 
 def _flatten(array: np.ndarray, space: spaces.Space) -> np.ndarray:
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return array.reshape(len(array), -1)
-    return np.array([spaces.flatten(space, row) for row in array.astype(np.int64)])
+    return np.array([spaces.flatten(space, row) for row in array])
 
 
 def _replace_obs(episode: Episode, obs: np.ndarray, names: list[str]) -> None:

@@ -35,7 +35,11 @@ def check_sizes(steps: Steps, reading: Reading) -> None:
     arrays, n_steps = steps.arrays, len(steps)
     obs_rows = next(iter(steps.obs.values())).shape[:1] or (n_steps,)
     for field, array in list(arrays.items()):
-        if field in END_FLAGS and not array.ndim:  # One flag for the whole episode.
+        if field == "success" and not (np.isin(array, (0, 1)) | np.isnan(array)).all():
+            if field in reading.names:
+                raise ValueError(f"{steps.source}: expected true, false, 1 or 0 in {steps.label(field)}.")
+            del arrays[field]  # A rate or a score.
+        elif field in END_FLAGS and not array.ndim:  # One flag for the whole episode.
             arrays[field] = np.append(np.zeros(n_steps - 1), array)
         elif field == "episode" and not array.ndim:
             arrays[field] = np.full(n_steps, array)

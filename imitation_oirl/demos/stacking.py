@@ -17,7 +17,8 @@ def unstack(steps: Steps, reading: Reading) -> None:
         return
     arrays, shape = steps.arrays, steps.arrays["acts"].shape[:2]
     stacked = [field for field, array in arrays.items() if _leads_with(array, shape, extra=is_obs(field))]
-    by_time = _time_comes_first(steps)
+    obs = next(iter(steps.obs.values()))
+    by_time = time_comes_first(obs) if obs.shape[:2] == shape else len(obs) > shape[0]
     if by_time:
         arrays |= {field: arrays[field].swapaxes(0, 1) for field in stacked}
     count, length = arrays["acts"].shape[:2]
@@ -54,27 +55,28 @@ def _is_stacked(steps: Steps, reading: Reading) -> bool:
     return obs.ndim > 2 and "rews" not in steps.arrays
 
 
-def _time_comes_first(steps: Steps) -> bool:
-    """Along time, observations drift further apart with the lag. Across episodes they do not."""
-    obs, shape = next(iter(steps.obs.values())), steps.arrays["acts"].shape[:2]
-    if obs.shape[:2] != shape:
-        return bool(obs.shape[0] > shape[0])
-    if shape[0] < 8:
+def time_comes_first(obs: np.ndarray) -> bool:
+    """Returns whether stacked observations drift apart along their first axis, and not along their second."""
+    if len(obs) < 8:
         return False
     corner = obs[:256, :256]
     corner = corner.reshape(*corner.shape[:2], -1)
     corner = np.nan_to_num(corner[..., :: corner.shape[2] // 65 + 1].astype(float))
-
-    def drift(table: np.ndarray) -> float:
-        lags = (1, 4, max(4, len(table) // 4))
-        near, *far = (np.square(table[lag:] - table[:-lag]).mean(axis=(0, 1)) for lag in lags)
-        return float(np.max(np.max(far, axis=0)[near > 0] / near[near > 0], initial=1))
-
-    first = drift(corner)
-    if shape[1] < 8:  # Too few to measure. A short first axis may seem to drift by chance, so it must be smooth too.
+    first = _drift(corner).max()
+    if (
+        obs.shape[1] < 8
+    ):  # Too few to measure. A short first axis may seem to drift by chance, so it must be smooth too.
         smoother = np.abs(np.diff(corner, axis=0)).mean() < np.abs(np.diff(corner, axis=1)).mean()
-        return first > 3 and (shape[0] >= 32 or bool(smoother))
-    return first > max(3, 2 * drift(corner.swapaxes(0, 1)))
+        return bool(first > 3 and (len(obs) >= 32 or smoother))
+    second = _drift(corner.swapaxes(0, 1))  # Episodes that are sorted by their goal drift along both.
+    return bool(first > max(3, 2 * second.max()) and np.median(second) < 2)
+
+
+def _drift(table: np.ndarray) -> np.ndarray:
+    """How many times further apart each moving column is at a long lag than at a lag of 1. Unrelated rows give 1."""
+    lags = (1, 4, max(4, len(table) // 4))
+    near, *far = (np.square(table[lag:] - table[:-lag]).mean(axis=(0, 1)) for lag in lags)
+    return np.max(far, axis=0)[near > 0] / near[near > 0] if near.any() else np.ones(1)
 
 
 def _unpadded_lengths(steps: Steps, count: int, length: int) -> np.ndarray:

@@ -79,10 +79,11 @@ def test_a_real_vector_environments_rows(rewards):
         rows[-1] |= {"rews": rews} if rewards else {}
         obs = following
     arrays = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
-    demos = load_demos(arrays, gym.make("Pendulum-v1", max_episode_steps=20))
-    assert summary(demos) == [(20, False)] * 9
-    np.testing.assert_array_equal(demos[4].obs, arrays["obs"][21:42, 1])
-    np.testing.assert_array_equal(demos[4].acts, arrays["acts"][21:41, 1])
+    for source in (arrays, rows):
+        demos = load_demos(source, gym.make("Pendulum-v1", max_episode_steps=20))
+        assert summary(demos) == [(20, False)] * 9
+        np.testing.assert_array_equal(demos[4].obs, arrays["obs"][21:42, 1])
+        np.testing.assert_array_equal(demos[4].acts, arrays["acts"][21:41, 1])
 
 
 @pytest.mark.parametrize("env", [ENV, None])
@@ -93,6 +94,26 @@ def test_which_axis_is_time(rng, env, count):
         arrays = {key: np.stack([getattr(run, key)[:LIMIT] for run in runs], axis) for key in ("obs", "acts")}
         demos = load_demos(arrays, env, early_ends="cut_off")
         np.testing.assert_array_equal([demo.acts for demo in demos], [run.acts for run in runs])
+
+
+def test_episodes_that_are_sorted_by_their_goal_stay_episodes(rng):
+    runs = [drive(rng) for _ in range(100)]
+    source = [{"obs": np.c_[run.obs[:-1], np.full(LIMIT, goal)], "acts": run.acts} for goal, run in enumerate(runs)]
+    for given in (source, {key: np.stack([episode[key] for episode in source]) for key in source[0]}):
+        np.testing.assert_array_equal(load_demos(given, early_ends="cut_off")[7].acts, runs[7].acts)
+
+
+def test_small_batches_of_transitions_are_not_a_vector_environments_steps(rng):
+    rows = rows_of([drive(rng) for _ in range(5)])
+    rows = {"obs": rows["obs"], "acts": rows["action"], "next_obs": rows["next_obs"], "dones": rows["truncated"]}
+    batches = [{key: values[start : start + 2] for key, values in rows.items()} for start in range(0, 5 * LIMIT, 2)]
+    assert summary(load_demos(batches, ENV)) == [(LIMIT, False)] * 5
+
+
+def test_a_success_rate_is_no_success_flag(rng):
+    rows = only(rows_of([drive(rng, 20)]), "episode", "obs", "action") | {"success": np.full(20, 0.3)}
+    with pytest.warns(UserWarning, match="Nothing says how"):
+        assert not load_demos(rows, ENV)[0].terminal
 
 
 def test_stacked_frames_are_not_stacked_episodes(rng):

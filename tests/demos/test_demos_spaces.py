@@ -109,6 +109,14 @@ def test_dict_observations_from_every_layout(tmp_path):
         load_demos(episode(obs={"pos": pos}, acts=[1, 0]), env)
 
 
+def test_a_tuple_for_each_step():
+    env = gym.wrappers.FlattenObservation(make_env(gym.spaces.Tuple([UNIT, Discrete(2, start=1)])))
+    steps = [(np.array([0.5, 0]), 2), (np.array([1, 0]), 1), (np.array([0, -1]), 1)]
+    assert load_demos(episode(obs=steps), env)[0].obs.tolist() == [[0.5, 0, 0, 1], [1, 0, 1, 0], [0, -1, 1, 0]]
+    with pytest.raises(ValueError, match=r"step 2, column obs/_index_1: expected a whole number from 1 to 2; found 0"):
+        load_demos(episode(obs=[*steps[:2], (np.zeros(2), 0)]), env)
+
+
 def test_a_text_mission_names_the_wrappers():
     pytest.importorskip("minigrid")
     source = episode(obs={"image": np.zeros((3, 7, 7, 3)), "mission": ["go"] * 3})

@@ -11,7 +11,7 @@ import numpy as np
 from imitation.data.types import Trajectory, TransitionsMinimal
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 
-from imitation_oirl.demos.formats.nested import are_steps, frame_steps, leaves, nested_steps, record_steps
+from imitation_oirl.demos.formats.nested import BATCH_KEYS, are_steps, frame_steps, leaves, nested_steps, record_steps
 from imitation_oirl.demos.formats.paths import read_path
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import Episode, says_time_out
@@ -21,7 +21,6 @@ MAX_ITEMS = 200_000
 """The most items taken from an iterator of unknown length, which may be endless."""
 
 _SOURCE = "demonstrations"
-_BATCH_KEYS = {"obs", "acts", "next_obs", "dones"}
 
 
 def read_source(source: Any, reading: Reading) -> Iterator[Steps | Episode]:
@@ -41,7 +40,7 @@ def read_source(source: Any, reading: Reading) -> Iterator[Steps | Episode]:
         return
     batches = []
     for index, item in enumerate(items):
-        if isinstance(item, Mapping) and (loader or item.keys() >= _BATCH_KEYS):
+        if isinstance(item, Mapping) and (loader or item.keys() >= BATCH_KEYS):
             batches.append(item)
         elif (records := _read_one(item, reading, index)) is not None:
             yield from records

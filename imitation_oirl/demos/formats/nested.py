@@ -10,7 +10,11 @@ from imitation.data.types import DictObs
 from imitation_oirl.demos.names import plan_fields
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import is_obs
+from imitation_oirl.demos.stacking import time_comes_first
 from imitation_oirl.demos.steps import Steps, gather
+
+BATCH_KEYS = {"obs", "acts", "next_obs", "dones"}
+"""Those of imitation's batches of transitions, whose next observations settle their order."""
 
 
 def frame_steps(frame: Any, source: str, reading: Reading) -> Steps:
@@ -35,9 +39,15 @@ def nested_steps(values: Mapping, source: str, reading: Reading) -> Steps:
             steps.whole = True
             return steps
     found = dict(leaves(values))
-    if any(isinstance(value, tuple) for value in found.values()):
+    if any(isinstance(value, tuple) or _are_mixed_tuples(value) for value in found.values()):
         found = _take_tuples_apart(found, reading)
     return gather(source, list(found), found.__getitem__, reading)
+
+
+def _are_mixed_tuples(value: Any) -> bool:
+    """Whether a list has a tuple for each step, whose parts no one array can hold."""
+    tuples = isinstance(value, list) and bool(value) and all(isinstance(row, tuple) for row in value[:1] + value[-1:])
+    return tuples and len({getattr(part, "shape", ()) for part in value[0]}) > 1
 
 
 def _take_tuples_apart(found: dict[str, Any], reading: Reading) -> dict[str, Any]:
@@ -46,6 +56,9 @@ def _take_tuples_apart(found: dict[str, Any], reading: Reading) -> dict[str, Any
     n_steps = len(found[acts[0]]) if acts and np.iterable(found[acts[0]]) else 0
     parts: dict[str, Any] = {}
     for key, value in found.items():
+        if _are_mixed_tuples(value):
+            parts |= {f"{key}/_index_{index}": list(part) for index, part in enumerate(zip(*value, strict=False))}
+            continue
         sizes = (
             {len(part) if isinstance(part, list | np.ndarray) and np.iterable(part) else -1 for part in value}
             if isinstance(value, tuple)
@@ -90,6 +103,10 @@ def are_steps(items: Sequence[Mapping], reading: Reading) -> bool:
     obs, acts = shapes[key], shapes.get("acts", shapes[key])
     if not obs or not acts or shapes.get("rews") == ():
         return True
+    if (
+        not first.keys() >= BATCH_KEYS and obs[0] == acts[0] < len(items) / 2 and _follow_on(items, plan[key][0])
+    ):  # Steps of a vector environment.
+        return True
     if any(shapes.get(field) for field in ("rews", "dones", "terminated", "step")):
         return False
     if len(plan[key]) == 1 and key in reading.spaces:
@@ -99,6 +116,13 @@ def are_steps(items: Sequence[Mapping], reading: Reading) -> bool:
     # Two vectors of one length could also be an episode of single numbers, but episodes are fewer than their steps.
     alike = all(np.shape(dict(leaves(item)).get(plan[key][0], 0)) == obs for item in items[:100])
     return len(obs) == 1 and alike and len(items) > obs[0]
+
+
+def _follow_on(items: Sequence[Mapping], key: str) -> bool:
+    """Whether the batches of observations under a key continue each other, entry by entry."""
+    batches = [np.asarray(dict(leaves(item)).get(key, 0)) for item in items[:256]]
+    alike = len({batch.shape for batch in batches}) == 1 and batches[0].ndim > 1 and batches[0].dtype.kind == "f"
+    return alike and len(batches) >= 32 and time_comes_first(np.stack([batch[:256] for batch in batches]))
 
 
 def record_steps(items: Sequence[Mapping], source: str, reading: Reading) -> Steps:

@@ -59,6 +59,7 @@ class Suite:
         draw: Draws the rows on a figure with a statistic, if the suite has a plot.
         reference: A method that the others' scores are relative to. Its jobs always run, and run first.
         rescore: Sets every row's score from all the rows, whenever one is added.
+        data_jobs: Gives further jobs for a folder of public data, which the project does not ship.
     """
 
     jobs: Sequence[Job]
@@ -66,6 +67,7 @@ class Suite:
     draw: Callable[["Figure", Sequence[Row], str], None] | None = None
     reference: str | None = None
     rescore: Callable[[Sequence[Row]], None] | None = None
+    data_jobs: Callable[[Path], Sequence[Job]] | None = None
 
 
 def select(

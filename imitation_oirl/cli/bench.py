@@ -24,6 +24,7 @@ def add_parser(subparsers: flags.Subparsers) -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[], help="only these seeds")
     parser.add_argument("--statistic", choices=["iqm", "mean"], help="over seeds (default: the suite's own)")
     parser.add_argument("--plot", type=Path, help="picture to write (default: OUT/SUITE.png)")
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help="for the suite skills: the folder of mocap6.mat")
     parser.add_argument("--no-run", action="store_true", help="only report the rows already saved")
     flags.add_workers(parser)
     parser.set_defaults(run=run)
@@ -35,7 +36,10 @@ def run(args: argparse.Namespace) -> None:
 
     suite: runner.Suite = importlib.import_module(SUITES[args.suite]).SUITES[args.suite]
     path, statistic = args.out / f"{args.suite}.csv", args.statistic or suite.statistic
-    jobs = runner.select(suite.jobs, args.tasks, args.methods, args.seeds)
+    if args.data and suite.data_jobs is None:
+        raise ValueError(f"The suite {args.suite} takes no --data.")
+    extra = suite.data_jobs(args.data) if args.data and suite.data_jobs else ()
+    jobs = runner.select([*suite.jobs, *extra], args.tasks, args.methods, args.seeds)
     tasks = {task for job in jobs for task in job.tasks}
     references = [job for job in suite.jobs if job.method == suite.reference and tasks.issuperset(job.tasks)]
     jobs = references + [job for job in jobs if job not in references]

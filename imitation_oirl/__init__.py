@@ -15,7 +15,7 @@ from imitation_oirl.demos import load_demos, save_demos
 from imitation_oirl.rewards import load_reward, save_reward, with_reward
 from imitation_oirl.rl.evaluation import evaluate_reward
 from imitation_oirl.rl.learner import new_learner
-from imitation_oirl.skills import clone_options, infer_options
+from imitation_oirl.skills import clone_options, find_skills, infer_options, load_skills
 
 moved.register()
 
@@ -26,9 +26,11 @@ __all__ = [
     "clone_options",
     "envs",
     "evaluate_reward",
+    "find_skills",
     "infer_options",
     "load_demos",
     "load_reward",
+    "load_skills",
     "new_learner",
     "save_demos",
     "save_reward",

@@ -52,9 +52,10 @@ def _behind(height: float) -> Callable[[_Scene], np.ndarray]:
 
 
 def _push(scene: _Scene) -> np.ndarray:
-    way = (scene.goal - scene.thing) * (1, 1, 0)
+    """Forwards, and sideways to stay behind the block, until it is within 3 cm of the goal."""
+    way, gap = (scene.goal - scene.thing) * (1, 1, 0), scene.thing - scene.hand
     left = float(np.linalg.norm(way))
-    return scene.thing + way / left * (min(left, 0.035) - 0.045)
+    return scene.hand + (gap + way / left * (min(left / 2, 0.03) - gap @ way / left)) * (left > 0.03)
 
 
 class _Arm(NamedTuple):
@@ -124,7 +125,7 @@ _ARMS = {
             _Phase(lambda scene: np.append(scene.hand[:2], 0.52), 0, near=0.02),
             _Phase(_behind(0.09), 0, near=0.015),
             _Phase(_behind(0.0), 0, near=0.015),
-            _Phase(_push, 0, steps=30),
+            _Phase(_push, 0, steps=40),
         ],
         2,
         0.6,

@@ -1,4 +1,4 @@
-"""``oirl segment``: splits demonstrations into options, or compares numbers of options."""
+"""``oirl segment``: splits demonstrations into skills or a run's options, or compares numbers of options."""
 
 import argparse
 import contextlib
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from imitation_oirl import runs
-from imitation_oirl.cli import flags
+from imitation_oirl.cli import flags, skills
 from imitation_oirl.demos import load_demos
 from imitation_oirl.runs import environments, outputs
 from imitation_oirl.skills.labelled import METHODS
@@ -16,20 +16,22 @@ from imitation_oirl.skills.labelled import METHODS
 def add_parser(subparsers: flags.Subparsers) -> None:
     """Registers the subcommand."""
     description = (
-        "Write a row for each demonstrated step, with its option and each option's probability. With --compare, find "
-        "instead how many options best predict held-out demonstrations, of a run or of --demos and --env."
+        "Label every step of --demos with a skill, with no environment and perhaps no actions. With a run, write each "
+        "step's option and each option's probability. With --compare, find instead how many options best predict "
+        "held-out demonstrations, of a run or of --demos and --env."
     )
-    parser = flags.add_command(
-        subparsers, "segment", run, "split demonstrations into options, or choose K", description
-    )
-    parser.usage = "%(prog)s RUN --out FILE.csv [options]\n       %(prog)s [RUN] --compare K [K ...] [options]"
+    parser = flags.add_command(subparsers, "segment", run, "split demonstrations into skills or options", description)
+    forms = ("--demos PATH", "RUN --out FILE.csv", "[RUN] --compare K [K ...]")
+    parser.usage = "\n       ".join(f"%(prog)s {form} [options]" for form in forms)
     parser.add_argument("folder", nargs="?", type=Path, metavar="RUN", help="a run's folder")
-    parser.add_argument("--out", type=Path, metavar="FILE.csv", help="the rows; with --compare, optionally its table")
+    out = "FILE.csv; without a run also FILE.parquet, or a folder for all files (default: NAME-skills)"
+    parser.add_argument("--out", type=Path, metavar="PATH", help=out)
     flags.add_overwrite(parser)
     parser.add_argument("--demos", metavar="PATH", help="(default: the run's own)")
     parser.add_argument("--method", choices=METHODS, default="smoother", help="(default: %(default)s)")
     parser.add_argument("--seed", type=flags.whole_number, default=0, metavar="N", help="(default: %(default)s)")
     flags.add_demo_reading(parser)
+    skills.add_flags(parser)
     group = parser.add_argument_group("comparing numbers of options")
     group.add_argument("--compare", nargs="+", type=int, metavar="K", help="the numbers to try, such as 1 2 4 8")
     group.add_argument("--folds", type=int, default=5, metavar="N", help="fits for each (default: %(default)s)")
@@ -44,11 +46,16 @@ def run(args: argparse.Namespace) -> None:
     demo_kwargs = task.pop("demo_kwargs", {})
     if demo_kwargs and args.demos is None:
         raise ValueError("--name, --lengths and --time-limit say how to read --demos, which was not given.")
+    if args.demos is not None and not (args.folder or args.compare or task):
+        skills.run(args, demo_kwargs)
+        return
+    if given := [f"--{name.replace('_', '-')}" for name in skills.FLAGS if getattr(args, name) is not None]:
+        raise ValueError(f"{given[0]} goes with --demos alone, without a run, --env or --compare.")
     if args.compare:
         _compare(args, task, demo_kwargs)
         return
     if args.folder is None or args.out is None or task:
-        raise ValueError("Give RUN and --out FILE.csv, without --env; or --compare with numbers of options.")
+        raise ValueError("Give --demos PATH, or RUN and --out FILE.csv, without --env; or --compare with numbers.")
     keywords = {name: getattr(args, name) for name in ("demos", "method", "seed", "overwrite")}
     labels = runs.segment(args.folder, args.out, demo_kwargs=demo_kwargs, **keywords)
     counts = np.bincount(np.concatenate([episode.path for episode in labels]), minlength=labels[0].probs.shape[1])

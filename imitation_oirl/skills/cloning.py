@@ -12,9 +12,9 @@ from torch.nn import functional as F
 
 from imitation_oirl.skills import chain
 from imitation_oirl.skills.fitting import fit_segmenter
+from imitation_oirl.skills.frames import Timeline
 from imitation_oirl.skills.labelled import LabelledDemos, load_demos_for
 from imitation_oirl.skills.likelihood import flat_actions, log_transitions, policy_input
-from imitation_oirl.skills.signals import Timeline
 from sb3_options import OptionPolicy, batches, compat
 from sb3_options.distributions import Gaussian
 from sb3_options.option_math import NO_OPTION

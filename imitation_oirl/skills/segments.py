@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imitation_oirl.skills.signals import Timeline
+from imitation_oirl.skills.frames import Timeline
 
 IMPOSSIBLE = -1e12
 

@@ -6,110 +6,28 @@ Its *onset* measures how much of the coming movement is new, and is not the last
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from imitation_oirl.skills.columns import Encoder, Log, encode
+from imitation_oirl.skills.frames import Frames, Timeline
 
 _STATE_COMPONENTS, _MOVE_COMPONENTS = 20, 12
 _FEW_VALUES = 16
-_FRAMES_PER_SPAN, _LONGEST_SPAN = 8, 32
+_FRAMES_PER_SPAN, LONGEST_SPAN, _AMPLE_FRAMES = 8, 32, 80
 _STILL_CORRELATED = 0.6
 _TARGET_CORRELATION = 0.97
 _LEAST_ONSET = 0.2
 _ONSET_SIGMAS, _SPEED_SIGMAS = 4.0, 2.0
 _COMMANDS_SHARE = 0.7
+_LAST_MOVE_SCALE = 0.4
+"""At full size the last movement would predict the next one well under any skill."""
 _LEAST_ACTIVITY = 0.01
+_BUSY, _FEW_EPISODES = 0.7, (5, 20)
 _RHYTHMIC_SWINGS = 8
 
 _Columns = tuple[np.ndarray, np.ndarray]
-
-
-class Timeline:
-    """The rows of episodes that are laid end to end."""
-
-    def __init__(self, lengths: Sequence[int] | np.ndarray) -> None:
-        self.lengths = np.asarray(lengths)
-        self.first = self.lengths.cumsum() - self.lengths
-        self.last = self.first + self.lengths - 1
-        self.episode = np.repeat(np.arange(len(self.lengths)), self.lengths)
-        self.step = np.arange(len(self.episode)) - self.first[self.episode]
-
-    def shifted(self, offset: int) -> np.ndarray:
-        """The row ``offset`` after each, or the nearest one in its episode."""
-        return self.first[self.episode] + (self.step + offset).clip(0, self.lengths[self.episode] - 1)
-
-    def mean(self, values: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """The mean of the rows from ``start`` to before ``stop``, counted from each row."""
-        sums = np.concatenate([np.zeros_like(values[:1]), values.cumsum(0)])
-        low, high = self.shifted(start), self.shifted(stop - 1) + 1
-        return (sums[high] - sums[low]) / (high - low)[:, None]
-
-    def most(self, values: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """The largest of the same rows."""
-        return functools.reduce(np.maximum, (values[self.shifted(offset)] for offset in range(start, stop)))
-
-    def segments(self, labels: np.ndarray) -> "Timeline":
-        """The runs of equal labels within the episodes."""
-        return Timeline(
-            np.diff(np.flatnonzero((np.diff(labels, prepend=0) != 0) | (self.step == 0)), append=len(labels))
-        )
-
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """Each episode's sum."""
-        return np.add.reduceat(values, self.first)
-
-    def split(self, values: np.ndarray) -> list[np.ndarray]:
-        """Each episode's rows."""
-        return np.split(values, self.first[1:])
-
-
-@dataclasses.dataclass(frozen=True)
-class Frames:
-    """Episodes as the model sees them.
-
-    Attributes:
-        time: Their rows.
-        values: A 1, the state, the last movement, and then the outputs: the movement and the commands, (N, 1 + D).
-        n_state: How many columns the state has.
-        n_inputs: How many the state and the last movement have together.
-        span: For how many frames a movement keeps its direction.
-        activity: From nearly 0 to 1, (N,).
-        onset: The strength of each frame's onset where that is a peak, else 0, (N,).
-        sharp: Whether a frame is near such a peak, (N,).
-        known: Each frame's skill where it is known, else -1, (N,).
-    """
-
-    time: Timeline
-    values: np.ndarray
-    n_state: int
-    n_inputs: int
-    span: int
-    activity: np.ndarray
-    onset: np.ndarray
-    sharp: np.ndarray
-    known: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    @functools.cached_property
-    def covariance(self) -> np.ndarray:
-        """Of all the frames, (D, D)."""
-        centred = self.values[:, 1:] - self.values[:, 1:].mean(0)
-        return centred.T @ centred / len(self)
-
-    def hiding(self, rows: np.ndarray) -> "Frames":
-        """Without the known skills of the frames that a mask (N,) marks."""
-        return dataclasses.replace(self, known=np.where(rows, -1, self.known))
-
-    def take(self, episodes: np.ndarray) -> "Frames":
-        """Some of the episodes, given in rising order."""
-        rows = np.isin(self.time.episode, episodes)
-        arrays = {name: getattr(self, name)[rows] for name in ("values", "activity", "onset", "sharp", "known")}
-        return dataclasses.replace(self, time=Timeline(self.time.lengths[episodes]), **arrays)
 
 
 def _rms(values: np.ndarray) -> np.ndarray:
@@ -161,7 +79,8 @@ def _varies(values: np.ndarray) -> np.ndarray:
 def _movement_scales(time: Timeline, states: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Each column's factor to a movement of size 1, its relevance, and how often the steadier ones cross their range.
 
-    A column that trembles is less relevant than one that goes somewhere.
+    A column that trembles is less relevant than one that goes somewhere. So is one that differs mostly between
+    episodes, such as an idle arm's, if they are so few that it would serve to tell them apart.
     """
     moves = moves * _varies(states)
     reach = (np.maximum.reduceat(states, time.first) - np.minimum.reduceat(states, time.first)).sum(0)
@@ -169,7 +88,10 @@ def _movement_scales(time: Timeline, states: np.ndarray, moves: np.ndarray) -> t
     if not directness.any():
         return np.zeros_like(reach), np.ones_like(reach), 1.0
     typical = np.quantile(directness[directness > 0], 0.75)
-    relevance = np.where(directness > 0, np.sqrt(np.minimum(directness / typical, 1)), 1)
+    within = _rms(states - (time.sums(states) / time.lengths[:, None])[time.episode]) * _inverse(states.std(0))
+    scarcity = np.interp(len(time.lengths), _FEW_EPISODES, (1, 0))
+    relevance = np.sqrt(np.minimum(directness / typical, 1)) * np.minimum(within / _BUSY, 1) ** scarcity
+    relevance[directness == 0] = 1
     return _inverse(_rms(moves)) * (directness > 0), relevance, float(1 / typical)
 
 
@@ -177,22 +99,24 @@ def _span(time: Timeline, states: np.ndarray, moves: np.ndarray) -> int:
     """After how many frames a movement has lost its direction."""
     scale, relevance, _ = _movement_scales(time, states, moves)
     moves = _squash(moves * scale, 2) * relevance
-    for lag in range(1, _LONGEST_SPAN):
+    for lag in range(1, LONGEST_SPAN):
         paired = time.step[lag:] >= lag
         now, before = moves[lag:][paired], moves[:-lag][paired]
         if np.vdot(now, before) <= _STILL_CORRELATED * np.sqrt(np.vdot(now, now) * np.vdot(before, before)):
             return lag
-    return _LONGEST_SPAN
+    return LONGEST_SPAN
 
 
 def _stride(episodes: Sequence[_Columns]) -> int:
-    """The longest stride that leaves enough frames to a movement, or else the one at which noise hides it least."""
-    stride, best, best_span = 1, 1, 0
-    while stride == 1 or 2 * _FRAMES_PER_SPAN * stride <= np.median([len(acts) for _, acts in episodes]):
+    """Doubles the stride while movements keep enough frames, or while that shows longer ones behind the jitter."""
+    length = np.median([len(acts) for _, acts in episodes])
+    best, best_span, stride = 1, _span(*_coarsen(episodes, 1)[:3]), 2
+    while length / stride >= 2 * _FRAMES_PER_SPAN:
         span = _span(*_coarsen(episodes, stride)[:3])
-        if span >= _FRAMES_PER_SPAN or span > best_span:
+        holds = span >= max(3, 0.75 * best_span) and length / stride >= _AMPLE_FRAMES
+        if span >= _FRAMES_PER_SPAN or holds or span > best_span + (stride == 2):
             best, best_span = stride, span
-        elif best_span >= _FRAMES_PER_SPAN or span < best_span:
+        elif span < best_span:
             break
         stride *= 2
     return best
@@ -205,7 +129,7 @@ class Signals:
     Attributes:
         stride: Steps per frame.
         span: As in ``Frames``.
-        period: About how many frames a swing to and fro takes, if the movement is rhythmic, else 0.
+        swing: About how many frames it takes to cross the range, if the movement is rhythmic, else 0.
         stepwise: Whether every column takes only a few values. Then the state itself is the output.
         targets: Which actions are positions to go to. They count as part of the state.
         state: The columns' means, factors and relevance, (3, n).
@@ -218,7 +142,7 @@ class Signals:
 
     stride: int
     span: int
-    period: int
+    swing: int
     stepwise: bool
     targets: np.ndarray
     state: np.ndarray
@@ -236,6 +160,7 @@ class Signals:
         stepwise = bool(((np.diff(np.sort(states, 0), axis=0) != 0).sum(0) < _FEW_VALUES).all())
         x, a = ((part - part.mean(0)) * _inverse(part.std(0)) for part in (states, actions))
         targets = abs(a.T @ x / len(x)).max(1, initial=0) > _TARGET_CORRELATION
+        targets |= 2 * targets.sum() > len(targets)  # The others only lag more.
         episodes = [_with_targets(episode, targets) for episode in episodes]
         stride = 1 if stepwise else _stride(episodes)
         time, states, moves, actions = _coarsen(episodes, stride)
@@ -254,7 +179,7 @@ class Signals:
         return cls(
             stride,
             1 if stepwise else _span(time, states, moves),
-            int(np.ceil(2 * time.lengths.mean() / swings)) if rhythmic else 0,
+            int(np.ceil(time.lengths.mean() / swings)) if rhythmic else 0,
             stepwise,
             targets,
             state,
@@ -282,11 +207,12 @@ class Signals:
         share = _COMMANDS_SHARE * (1 - self.targets.mean()) if per_command else 0
         onset = (1 - share) * per_move * _novelty(v, self.moves[1], time, brief, span)
         onset += share * per_command * _novelty(actions * self.commands[2], self.commands[3], time, brief, brief)
-        onset *= (onset >= time.most(onset, -radius, radius + 1)) & (onset > _LEAST_ONSET) & (time.step >= radius)
+        onset *= (onset >= time.most(onset, -radius, radius + 1)) & (onset > _LEAST_ONSET)
+        onset *= time.step >= radius + 2  # Setting off is no switch.
         sharp = time.most(onset, -1, max(1, round(0.35 * span)) + 1) > 0  # Inertia delays what shows of a switch.
         activity = np.maximum((2 * per_speed * _speed(v, self.moves[1], time)) ** 2, sharp).clip(_LEAST_ACTIVITY, 1)
         y = v @ self.move_basis
-        values = np.c_[ones, x, y[time.shifted(-1)] * (time.step > 0)[:, None], y, a]
+        values = np.c_[ones, x, _LAST_MOVE_SCALE * y[time.shifted(-1)] * (time.step > 0)[:, None], y, a]
         return Frames(time, values, x.shape[1], x.shape[1] + y.shape[1], span, activity, onset, sharp, known)
 
 

@@ -1,7 +1,7 @@
 """The skill model: a switching linear system with heavy-tailed noise, fitted by Viterbi training.
 
-Each skill has one Gaussian over the columns of ``Frames.values``. Its Cholesky factor gives both a linear law for
-the outputs, and the states in which the skill is used.
+Each skill has one Gaussian over the columns of ``Frames.values``. It gives the states in which the skill is used, a
+linear law for its outputs, and their usual direction. The law alone could bend round a corner that all episodes share.
 """
 
 import dataclasses
@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from imitation_oirl.skills.frames import Frames
 from imitation_oirl.skills.segments import best_segments
-from imitation_oirl.skills.signals import Frames
 
 _INPUT_FLOOR, _OUTPUT_FLOOR = 0.4, 0.03
-_STATE_WEIGHT = 0.1
+_WEIGHTS = (0.25, 1.0, 0.3)
+"""Of the three terms of a frame's score: its state, its outputs given its inputs, and its outputs alone."""
 _DEGREES_OF_FREEDOM = 5
 _PRIOR_FRAMES = 5
-_PRIOR_SWITCHES = 0.1
+_UNSEEN_SHARE = 0.03
+_AMPLE_NATS = 12
 _SETTLED = 0.005
 _CONTRADICTION = -1e5
 
@@ -45,6 +47,14 @@ class Durations(NamedTuple):
         return self.switch + self.blunt * ~frames.sharp
 
 
+def switch_unit(frames: Frames) -> float:
+    """The nats in which switches are charged: one for each frame of a movement, or less if the outputs say little."""
+    if not frames.n_inputs:  # Stepwise signals say all that they have to in one frame.
+        return 1.0
+    variances = np.linalg.eigvalsh(frames.covariance[frames.n_inputs :, frames.n_inputs :])
+    return float(frames.span * np.clip(np.log1p(variances / _OUTPUT_FLOOR).sum() / 2, 1, _AMPLE_NATS) / _AMPLE_NATS)
+
+
 def moments(frames: Frames, labels: np.ndarray, n_skills: int) -> np.ndarray:
     """Each skill's weighted sum of outer products, (K, 1 + D, 1 + D). Those of two skills add up when they merge."""
     parts = ((frames.values[own], frames.activity[own]) for own in (labels == skill for skill in range(n_skills)))
@@ -52,25 +62,26 @@ def moments(frames: Frames, labels: np.ndarray, n_skills: int) -> np.ndarray:
 
 
 def _gaussians(frames: Frames, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Means (K, D) and Cholesky factors (K, D, D). A skill with few frames leans on the covariance of all."""
+    """Means (K, D) and covariances (K, D, D). A skill with few frames leans on the covariance of all."""
     counts = sums[:, :1, :1] + 1e-9
     means = sums[:, :1, 1:] / counts
     scatter = sums[:, 1:, 1:] - counts * means * means.transpose(0, 2, 1)
     floor = np.where(np.arange(means.shape[-1]) < frames.n_inputs, _INPUT_FLOOR, _OUTPUT_FLOOR)
     covariances = (scatter + _PRIOR_FRAMES * frames.covariance) / (counts + _PRIOR_FRAMES) + np.diag(floor)
-    return means[:, 0], np.linalg.cholesky(covariances)
+    return means[:, 0], covariances
 
 
-def _groups(frames: Frames) -> np.ndarray:
-    """Which columns are the state's and which the outputs', (D, 2)."""
-    columns = np.arange(frames.values.shape[1] - 1)
-    return np.stack([columns < frames.n_state, columns >= frames.n_inputs], 1).astype(float)
+def _factors(frames: Frames, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The Cholesky factors for all columns and for the outputs, and each term's log-deviations summed, (K, 3)."""
+    outputs = slice(frames.n_inputs, None)
+    whole, alone = np.linalg.cholesky(covariances), np.linalg.cholesky(covariances[:, outputs, outputs])
+    logs, logs_alone = (np.log(np.diagonal(factors, axis1=1, axis2=2)) for factors in (whole, alone))
+    return whole, alone, np.c_[logs[:, : frames.n_state].sum(1), logs[:, outputs].sum(1), logs_alone.sum(1)]
 
 
 def misfit(frames: Frames, sums: np.ndarray) -> np.ndarray:
     """About minus the log-likelihood of each skill's own frames, up to a constant per frame, (K,)."""
-    widths = np.log(np.diagonal(_gaussians(frames, sums)[1], axis1=1, axis2=2))
-    return sums[:, 0, 0] * (widths @ _groups(frames) @ (_STATE_WEIGHT, 1))
+    return sums[:, 0, 0] * (_factors(frames, _gaussians(frames, sums)[1])[2] @ _WEIGHTS)
 
 
 def switch_sums(frames: Frames, labels: np.ndarray, n_skills: int, weights: np.ndarray | None = None) -> np.ndarray:
@@ -82,7 +93,8 @@ def switch_sums(frames: Frames, labels: np.ndarray, n_skills: int, weights: np.n
 
 
 def _log_shares(counts: np.ndarray) -> np.ndarray:
-    return np.log((counts + _PRIOR_SWITCHES) / (counts + _PRIOR_SWITCHES).sum(-1, keepdims=True))
+    counts = counts + np.clip(_UNSEEN_SHARE * counts.sum(-1).mean(), 0.1, 1)
+    return np.log(counts / counts.sum(-1, keepdims=True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +103,7 @@ class SwitchingModel:
 
     Attributes:
         means: (K, D).
-        factors: The Cholesky factors of the covariances, (K, D, D).
+        covariances: (K, D, D).
         starts: The log-probability that an episode begins with each, (K,).
         ends: That it ends with each, (K,).
         switches: That j follows i, (K, K).
@@ -99,7 +111,7 @@ class SwitchingModel:
     """
 
     means: np.ndarray
-    factors: np.ndarray
+    covariances: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
     switches: np.ndarray
@@ -112,20 +124,25 @@ class SwitchingModel:
         count, time = len(skills), frames.time
         starts, ends = (np.bincount(modes[rows] + 1, minlength=count + 1)[1:] for rows in (time.first, time.last))
         switches = _log_shares(switch_sums(frames, modes, count))
-        means, factors = _gaussians(frames, moments(frames, modes, count))
-        return cls(means, factors, _log_shares(starts), _log_shares(ends), switches, skills)
+        means, covariances = _gaussians(frames, moments(frames, modes, count))
+        return cls(means, covariances, _log_shares(starts), _log_shares(ends), switches, skills)
 
     def scores(self, frames: Frames) -> np.ndarray:
         """Each frame's log-likelihood under each mode, times its activity, (N, K)."""
-        groups = _groups(frames)
-        used = groups.any(1)
-        whiteners = np.linalg.inv(self.factors)[:, used]
+        whole, alone, widths = _factors(frames, self.covariances)
+        sizes = np.array([frames.n_state, alone.shape[1], alone.shape[1]])
+        whiteners = np.concatenate(
+            [
+                np.delete(np.linalg.inv(whole), slice(frames.n_state, frames.n_inputs), 1),
+                np.pad(np.linalg.inv(alone), ((0, 0), (0, 0), (frames.n_inputs, 0))),
+            ],
+            1,
+        )
         maps = np.concatenate([-whiteners @ self.means[..., None], whiteners], 2).astype(np.float32)
-        values, members = frames.values.astype(np.float32), groups[used].astype(np.float32)
-        distances = np.stack([np.square(values @ matrix.T) @ members for matrix in maps], 1).astype(float)
-        widths = np.log(np.diagonal(self.factors, axis1=1, axis2=2)) @ groups
-        fits = -(_DEGREES_OF_FREEDOM + groups.sum(0)) / 2 * np.log1p(distances / _DEGREES_OF_FREEDOM) - widths
-        return fits @ (_STATE_WEIGHT, 1) * frames.activity[:, None]
+        values, terms = frames.values.astype(np.float32), np.eye(3, dtype=np.float32).repeat(sizes, 0)
+        distances = np.stack([np.square(values @ matrix.T) @ terms for matrix in maps], 1).astype(float)
+        fits = -(_DEGREES_OF_FREEDOM + sizes) / 2 * np.log1p(distances / _DEGREES_OF_FREEDOM) - widths
+        return fits @ _WEIGHTS * frames.activity[:, None]
 
     def decode(self, frames: Frames, durations: Durations) -> tuple[np.ndarray, np.ndarray]:
         """Each frame's likeliest mode, (N,), and each episode's score. Known skills are kept."""

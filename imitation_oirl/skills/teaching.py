@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imitation_oirl.skills.signals import Frames
+from imitation_oirl.skills.frames import Frames
 from imitation_oirl.skills.switching import Durations, SwitchingModel
 
 _ROUNDS = 5

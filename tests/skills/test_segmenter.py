@@ -7,9 +7,9 @@ from imitation_oirl.bench.skills_tasks import scripted
 from imitation_oirl.skills import LabelledDemos
 from imitation_oirl.skills.columns import Log
 from imitation_oirl.skills.fitting import fit_segmenter
+from imitation_oirl.skills.frames import Timeline
 from imitation_oirl.skills.scores import agreement
 from imitation_oirl.skills.segments import best_segments
-from imitation_oirl.skills.signals import Timeline
 
 
 @pytest.mark.parametrize("shortest", [1, 2, 3])

@@ -3,5 +3,6 @@
 SUITES = {
     **dict.fromkeys(("gait", "grids", "mazes", "imitation", "unseen", "ablation"), "imitation_oirl.bench.transfer"),
     "tabular": "imitation_oirl.bench.tabular",
+    "skills": "imitation_oirl.bench.skills",
 }
 """For each suite, the module whose ``SUITES`` holds it. A module is imported only when its suite is asked for."""

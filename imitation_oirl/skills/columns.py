@@ -57,13 +57,34 @@ def _counts(grids: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     return np.stack([(cells == kind).sum(1) for kind in kinds], 1)
 
 
-def _lasting_kinds(episodes: Sequence[np.ndarray]) -> np.ndarray:
-    """The kinds of cell whose number mostly changes for good, as when a key is taken or a door unlocked."""
+def _places(grids: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """The two coordinates of each object, which is told by its first code."""
+    cells = np.stack([(grids[..., 0] == code).reshape(len(grids), -1).argmax(1) for code in objects], 1)
+    return np.stack(np.divmod(cells, grids.shape[2]), 2).reshape(len(grids), -1)
+
+
+def _read_grid(episodes: Sequence[np.ndarray]) -> tuple[str, np.ndarray]:
+    """What to follow in a grid.
+
+    That is the kinds of cell whose number mostly changes for good, as when a key is taken or a door unlocked. Objects
+    that move from cell to cell are left out, since a turn is no achievement. If there are no such kinds, it is the
+    places of the single objects that move.
+    """
     kinds = np.unique(np.concatenate([np.unique(_cell_kinds(grids)) for grids in episodes]))
-    if len(kinds) > _MOST_COLUMNS:
-        return kinds[:0]
-    changes = [np.diff(_counts(grids[:-1], kinds), axis=0) for grids in episodes]
-    return kinds[2 * sum(abs(steps.sum(0)) for steps in changes) > sum(abs(steps).sum(0) for steps in changes)]
+    moving, single = [], []
+    for code in np.unique(kinds % _MOST_GRID_CODES):
+        masks = [(grids[..., 0] == code).reshape(len(grids), -1).astype(np.int8) for grids in episodes]
+        steps = np.vstack([np.diff(mask, axis=0) for mask in masks])
+        if ((steps > 0).any(1) & (steps < 0).any(1)).any():
+            moving.append(code)
+            single += [code] * all((mask.sum(1) == 1).all() for mask in masks)
+    kinds = kinds[~np.isin(kinds % _MOST_GRID_CODES, moving)]
+    if 0 < len(kinds) <= _MOST_COLUMNS:
+        changes = [np.diff(_counts(grids, kinds)[:-1], axis=0) for grids in episodes]
+        lasting = 2 * sum(abs(steps.sum(0)) for steps in changes) > sum(abs(steps).sum(0) for steps in changes)
+        if np.any(lasting):
+            return "grid", kinds[lasting]
+    return "places", np.array(single, int)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,10 +93,10 @@ class Encoder:
 
     Attributes:
         key: ``obs``, ``obs/<key>`` or ``acts``.
-        kind: ``"numbers"`` are kept, ``"categories"`` become one-hot, a ``"grid"`` gives counts of its cells, and a
-            ``"wide"`` array, such as an image, its principal components.
+        kind: ``"numbers"`` are kept, ``"categories"`` become one-hot, a ``"grid"`` gives counts of its cells or
+            the ``"places"`` of its objects, and a ``"wide"`` array, such as an image, its principal components.
         shape: Of one step.
-        picked: The categories, the kinds of cell, or the entries of a wide array that are read.
+        picked: The categories, the kinds of cell, the objects, or the entries of a wide array that are read.
         basis: The components of a wide array, (entries, components).
     """
 
@@ -96,9 +117,9 @@ class Encoder:
                 return cls(key, "categories", shape, categories, nothing)
         coded = whole and len(shape) == 3 and shape[-1] <= 4
         if coded and all(part.min() >= 0 and part.max() < _MOST_GRID_CODES for part in episodes):
-            kinds = _lasting_kinds(episodes)
-            if len(kinds):
-                return cls(key, "grid", shape, kinds, nothing)
+            kind, picked = _read_grid(episodes)
+            if len(picked):
+                return cls(key, kind, shape, picked, nothing)
         if shape.prod() <= _MOST_COLUMNS:
             return cls(key, "numbers", shape, nothing, nothing)
         every = 1 + sum(map(len, episodes)) // _SAMPLE_ROWS
@@ -121,8 +142,9 @@ class Encoder:
         if self.kind == "categories":
             return (rows == self.picked).astype(float)
         starts = range(0, len(rows), _BLOCK_ROWS)
-        if self.kind == "grid":
-            return np.vstack([_counts(array[row : row + _BLOCK_ROWS], self.picked) for row in starts]).astype(float)
+        if self.kind in ("grid", "places"):
+            read = _counts if self.kind == "grid" else _places
+            return np.vstack([read(array[row : row + _BLOCK_ROWS], self.picked) for row in starts]).astype(float)
         return np.vstack([rows[row : row + _BLOCK_ROWS, self.picked] @ self.basis for row in starts])
 
     def names(self, own: Sequence[str] | None = None) -> list[str]:
@@ -132,6 +154,8 @@ class Encoder:
         if self.kind == "grid":
             codes = self.picked[:, None] // _MOST_GRID_CODES ** np.arange(self.shape[-1]) % _MOST_GRID_CODES
             return [f"cells {tuple(code)}" for code in codes.tolist()]
+        if self.kind == "places":
+            return [f"object {code} {axis}" for code in self.picked for axis in "xy"]
         if self.kind == "wide":
             return [f"{self.key} component {index}" for index in range(self.basis.shape[1])]
         width = int(self.shape.prod())

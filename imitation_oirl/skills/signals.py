@@ -14,7 +14,7 @@ from imitation_oirl.skills.columns import Encoder, Log, encode
 from imitation_oirl.skills.frames import Frames, Timeline
 
 _STATE_COMPONENTS, _MOVE_COMPONENTS = 20, 12
-_FEW_VALUES = 16
+_FEW_VALUES = 4
 _FRAMES_PER_SPAN, LONGEST_SPAN, _AMPLE_FRAMES = 8, 32, 80
 _STILL_CORRELATED = 0.6
 _TARGET_CORRELATION = 0.97

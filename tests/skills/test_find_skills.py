@@ -7,6 +7,8 @@ import pytest
 
 from imitation_oirl import find_skills, load_skills
 from imitation_oirl.bench.skills_tasks import scripted
+from imitation_oirl.envs.experts import expert_demos
+from imitation_oirl.envs.grid_observation import agent_cells
 from imitation_oirl.skills import with_labels
 from imitation_oirl.skills.scores import agreement
 
@@ -64,6 +66,15 @@ def test_pick_and_place_with_pauses_and_retries(actions):
     skills = find_skills(episodes if actions else [episode.obs[:-1] for episode in episodes])
     assert agreement(skills.labels, phases, match=False).accuracy > 0.95
     assert skills.stability > 0.9
+
+
+def test_a_route_through_a_grid_splits_where_it_turns():
+    episodes = expert_demos("oirl/FlowerMaze-R-v0", 10)
+    skills = find_skills(episodes)
+    for episode, labels in zip(episodes, skills.labels, strict=True):
+        moves = np.diff(agent_cells(episode.obs), axis=0)
+        along_x, along_y = (set(labels[moves[:, axis] != 0]) for axis in (0, 1))
+        assert along_x and along_y and not along_x & along_y
 
 
 def test_tells_rhythms_apart():

@@ -83,7 +83,7 @@ def test_a_vector_env_gives_only_real_transitions(mode):
 def test_without_final_observations_both_sides_end_in_the_state_before():
     trainer = small_trainer(Corridor, venv=NoFinalObs(make_vec_env(Corridor, 2, seed=0)))
     with pytest.warns(UserWarning, match="terminal_observation"):
-        trainer.train(32)
+        trainer.train(160)
     steps = trainer._source.recent.steps
     assert set(steps.next_obs[steps.terminated, 0]) <= {1 / 8, 7 / 8}
     assert not trainer.reward_test.spec.final_obs_known

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnvWrapper
 from imitation_oirl.envs import MAZES, make_venv
 from imitation_oirl.envs.experts import WEIGHTS, expert_demos, weights_name
 from imitation_oirl.rl.learner import new_learner
-from imitation_oirl.rl.presets import cautious_settings, route_settings
+from imitation_oirl.rl.presets import cautious_settings
 
 STEPS = {
     "oirl/Ant-v0": 2_000_000,
@@ -48,12 +48,12 @@ class Careful(VecEnvWrapper):
 def learner(task):
     venv = make_venv(task, 16, seed=0)
     if task.removesuffix("-v0").endswith(tuple(MAZES)):
-        venv, settings = Careful(venv, "Push" in task), route_settings(venv) | {"ent_coef": 0.0}
+        venv, settings = Careful(venv, "Push" in task), {"gae_lambda": 0.8, "policy_kwargs": {"log_std_init": -1}}
     elif task in ("Walker2d-v4", "Hopper-v4"):
         settings = cautious_settings(venv)
     else:
         settings = {"policy_kwargs": {"log_std_init": -1}, "gae_lambda": 0.95}
-    return new_learner(venv, None, seed=0, **settings)
+    return new_learner(venv, None, seed=0, **settings | {"ent_coef": 0.0})
 
 
 def weights_for_raw_observations(model):

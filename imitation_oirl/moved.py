@@ -11,8 +11,8 @@ MOVED = {
     "imitation_oirl.algorithms.retraining": {
         "new_learner": "imitation_oirl.rl.learner:new_learner",
         "cautious_settings": "imitation_oirl.rl.presets:cautious_settings",
-        "_decaying_rate": "imitation_oirl.rl.presets:_decaying_rate",
-        "_late_decaying_rate": "imitation_oirl.rl.presets:_late_decaying_rate",
+        "_decaying_rate": "imitation_oirl.rl.presets:_falling_rate",
+        "_late_decaying_rate": "imitation_oirl.rl.presets:_late_falling_rate",
         "_cautious_rate": "imitation_oirl.rl.presets:_cautious_rate",
         "_fading_entropy": "imitation_oirl.rl.presets:_fading_entropy",
     },

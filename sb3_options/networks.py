@@ -72,6 +72,7 @@ class OptionNetwork(BasePolicy):
         *,
         n_options: int = 4,
         termination_init: float = 0.1,
+        critic_activation_fn: type[nn.Module] | None = None,
     ) -> None:
         if squash_output and not use_sde:
             raise AssertionError("squash_output=True needs use_sde=True.")  # The type that PPO raises.
@@ -95,7 +96,7 @@ class OptionNetwork(BasePolicy):
         if net_arch is None:
             net_arch = [] if self.features_extractor_class in (NatureCNN, GridCNN) else [64, 64]
         self.net_arch = net_arch
-        self.activation_fn = activation_fn
+        self.activation_fn, self.critic_activation_fn = activation_fn, critic_activation_fn
         self.ortho_init = ortho_init
         self.use_sde = use_sde
         self.log_std_init = log_std_init
@@ -122,6 +123,9 @@ class OptionNetwork(BasePolicy):
         self.register_buffer("feature_mean", th.zeros(self.features_dim))
         self.register_buffer("feature_scale", th.ones(self.features_dim))
         self.mlp_extractor = MlpExtractor(self.features_dim, self.net_arch, self.activation_fn, "cpu")
+        critic = self.mlp_extractor.value_net
+        for index in range(1, len(critic), 2):
+            critic[index] = (self.critic_activation_fn or self.activation_fn)()
         width, n_outputs = self.mlp_extractor.latent_dim_pi, self.n_options * self.action_dist.n_outputs
         if self.use_sde:
             self.sde = StateDependentNoiseDistribution(n_outputs, self.full_std, self.use_expln)

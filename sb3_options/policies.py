@@ -36,7 +36,8 @@ class OptionPolicy(OptionNetwork):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = (
-            "net_arch activation_fn ortho_init use_sde log_std_init full_std use_expln squash_output "
+            "net_arch activation_fn critic_activation_fn ortho_init use_sde log_std_init full_std use_expln "
+            "squash_output "
             "features_extractor_class features_extractor_kwargs share_features_extractor optimizer_class "
             "optimizer_kwargs n_options termination_init"
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch as th
 
-from imitation_oirl.rewards import ExportedReward, OptionRewardNet
+from imitation_oirl.rewards import NetworkReward, OptionRewardNet
 
 
 class RewardAverage:
@@ -33,7 +33,7 @@ class RewardAverage:
                 self.snapshots, self.stride = self.snapshots[1::2], 2 * self.stride
         self.n_rounds += 1
 
-    def export(self, net: OptionRewardNet, scale: float, source_terminates: bool) -> ExportedReward:
+    def export(self, net: OptionRewardNet, scale: float, source_terminates: bool) -> NetworkReward:
         """The mean of the snapshots and the net as it is now."""
         snapshots = [*self.snapshots, self._snapshot(net)]
         weights = {name: th.cat([x["heads"][name].cpu() for x in snapshots]) for name in snapshots[0]["heads"]}
@@ -44,4 +44,4 @@ class RewardAverage:
                 user_nets[-1].load_state_dict(state)
         spaces = (net.observation_space, net.action_space)
         progress = copy.deepcopy(net.heads.progress)
-        return ExportedReward(*spaces, net.spec, weights, user_nets, scale, source_terminates, progress).to(net.device)
+        return NetworkReward(*spaces, net.spec, weights, user_nets, scale, source_terminates, progress).to(net.device)

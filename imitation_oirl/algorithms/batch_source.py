@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from imitation_oirl.algorithms.pools import PastSteps, Pool, Rows, keep_recent
+from imitation_oirl.algorithms.buffers import Pool, Reservoir, Rows, keep_recent
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.rewards.nets import RewardSpec
 from imitation_oirl.rewards.steps import Steps, plain
@@ -21,6 +21,7 @@ from sb3_options.spaces import start_of
 _STORED_SHARE = 4
 _ABSORBING_ROWS = 20
 _FIRST_ROWS = 512
+_PAST_ROWS = 200_000
 
 
 class BatchSource:
@@ -35,7 +36,7 @@ class BatchSource:
 
     def __init__(self, generator: BaseAlgorithm, recipe: Recipe, capacity: int, rng: np.random.Generator) -> None:
         self.generator, self.recipe, self.capacity, self.rng = generator, recipe, capacity, rng
-        self.past = PastSteps()
+        self.past = Reservoir(_PAST_ROWS)
         self.first: Steps | None = None
         """Some of the first steps of a learner that started cold."""
         self.recent: Pool | None = None
@@ -56,6 +57,19 @@ class BatchSource:
         if not from_scout:
             self.recent = keep_recent(self.recent, pool, self.capacity, self.rng)
         self.expert = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The negatives, as plain data."""
+        pools = {
+            name: x and (tuple(x.steps), x.options) for name, x in (("recent", self.recent), ("scouted", self.scouted))
+        }
+        return {"past": self.past.state_dict(), "first": self.first and tuple(self.first), **pools}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a ``state_dict``."""
+        self.past.load_state_dict(state["past"])
+        self.first = state["first"] and Steps(*state["first"])
+        self.recent, self.scouted = (x and Pool(Steps(*x[0]), x[1]) for x in (state["recent"], state["scouted"]))
 
     def _log_probs(self, steps: Steps, options: np.ndarray | None) -> np.ndarray:
         algo = self.generator
@@ -119,12 +133,12 @@ class BatchSource:
         if gen_samples is not None:
             agent, n_current = self._given(gen_samples, size), size
         else:
-            past = self.past.steps
+            past = self.past.fields
             n_past = 0 if past is None else int(self.recipe.past_share * size)
             agent = draw(self.scouted or self.recent, size - n_past)
             n_current = 0 if self.scouted else size - n_past
             if past is not None and n_past:
-                agent = Rows.join([agent, draw(Pool(past), n_past)])
+                agent = Rows.join([agent, draw(Pool(Steps(*past)), n_past)])
         running = ~agent.absorbing[:n_current]
         if self.recipe.center_log_probs and running.any():
             mean = agent.log_probs[:n_current][running].mean()

@@ -18,12 +18,9 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from imitation_oirl.algorithms.pools import Pool
 from imitation_oirl.algorithms.recipe import Recipe
-from imitation_oirl.algorithms.turns import Progress
+from imitation_oirl.algorithms.schedule import TrainingState
 from imitation_oirl.atomic import atomic_write
-from imitation_oirl.rewards.progress import ProgressMap
-from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.rl.rollouts import adopt_bounds
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import batches, compat
@@ -32,7 +29,7 @@ if TYPE_CHECKING:
     from imitation_oirl.algorithms.oirl import OIRL
 
 FORMAT = "sb3-oirl trainer"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _statistics(algo: BaseAlgorithm) -> dict[str, Any]:
@@ -79,16 +76,11 @@ def _restore_learner(algo: Any, state: dict[str, Any]) -> None:
             batches.put(getattr(algo.replay_buffer, name), slice(len(batches.leaves(saved)[0])), saved)
 
 
-def _pool_state(pool: Pool | None) -> Any:
-    return pool and (tuple(pool.steps), pool.options)
-
-
 def save(trainer: "OIRL", path: str | os.PathLike[str]) -> None:
     """Writes a trainer atomically."""
-    source, turns, net, demos = trainer._source, trainer._turns, trainer.reward_train, trainer._demos
+    source, schedule, net, demos = trainer._source, trainer._schedule, trainer.reward_train, trainer._demos
     if not all(weight.isfinite().all() for module in (net, trainer.policy) for weight in module.parameters()):
         raise FloatingPointError(f"The weights are not finite, so {path} was left as it was.")
-    past = source.past.steps
     state = {
         "generator_class": type(trainer.gen_algo),
         "arguments": {
@@ -99,19 +91,15 @@ def save(trainer: "OIRL", path: str | os.PathLike[str]) -> None:
             **{name: getattr(trainer, name) for name in _SAVED_ARGUMENTS},
         },
         "recipe": dataclasses.asdict(trainer.recipe),
-        "progress": dataclasses.asdict(turns.progress),
+        "progress": dataclasses.asdict(schedule.progress),
         "counters": (trainer._global_step, trainer._disc_step),
         "generator": _learner_state(trainer.gen_algo),
-        "scout": turns.scout and _learner_state(turns.scout),
+        "scout": schedule.scout and _learner_state(schedule.scout),
         "reward": net.state_dict(),
-        "route": net.heads.progress and net.heads.progress.arguments(),
         "disc_opt": trainer._disc_opt.state_dict(),
         "cloning_opt": trainer._cloner and trainer._cloner.optimizer.state_dict(),
-        "average": vars(trainer._average),
-        "past": past and (tuple(past), source.past.n_seen),
-        "first": source.first and tuple(source.first),
-        "recent": _pool_state(source.recent),
-        "scouted": _pool_state(source.scouted),
+        **source.state_dict(),
+        **trainer._transfer.state_dict(),
         "demos": demos and {name: getattr(demos, name) for name in LabelledDemos.ARRAYS},
         "random": (trainer.rng.bit_generator.state, np.random.get_state(), random.getstate(), th.get_rng_state()),
         "cuda_random": th.cuda.get_rng_state(net.device) if net.device.type == "cuda" else None,
@@ -140,10 +128,8 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}. Upgrade sb3-oirl to open it.")
     state = compat.load_trusted(io.BytesIO(content), th.device("cpu"))
-    if version == 1:
-        state |= {"route": None, "first": None}
-        state["recipe"] |= {"center_reward": False, "progress_weight": 0.0}
-    return state
+    added_since = dict.fromkeys(("route", "first", "stages", "has_goals", "column_names"))
+    return added_since | {"seed": 0, "final_obs_known": True} | state
 
 
 def load(cls: "type[OIRL]", path: str | os.PathLike[str], venv: VecEnv, device: Any, kwargs: dict[str, Any]) -> "OIRL":
@@ -153,32 +139,28 @@ def load(cls: "type[OIRL]", path: str | os.PathLike[str], venv: VecEnv, device: 
     if generator.n_envs != venv.num_envs:
         raise ValueError(f"This run was trained on {generator.n_envs} environments, but venv has {venv.num_envs}.")
     adopt_bounds(generator, venv)
-    trainer = cls(venv, gen_algo=generator, recipe=Recipe(**state["recipe"]), **state["arguments"], **kwargs)
-    source, turns = trainer._source, trainer._turns
+    trainer = cls(venv, gen_algo=generator, recipe=Recipe.from_stored(state["recipe"]), **state["arguments"], **kwargs)
+    source, schedule = trainer._source, trainer._schedule
     _restore_learner(generator, state["generator"])
     if state["scout"]:
-        scout = turns.new_scout()
+        scout = schedule.new_scout()
         saved = type(scout).load(io.BytesIO(state["scout"]["archive"]), scout.env, device=device)
         saved.set_logger(scout.logger)
-        turns.scout = saved
+        schedule.scout = saved
         _restore_learner(saved, state["scout"])
+    schedule.progress = TrainingState(**state["progress"])
     if state["demos"]:
-        trainer._use_demos(LabelledDemos(**state["demos"]))
+        trainer._imitate(LabelledDemos(**state["demos"]))
+    trainer._transfer.load_state_dict(state, trainer._demos)
+    trainer._transfer.endings_are_settled = schedule.progress.steps > 0
     if trainer._cloner is not None:
         trainer._cloner.optimizer.load_state_dict(state["cloning_opt"])
-    turns.progress = Progress(**state["progress"])
     trainer._global_step, trainer._disc_step = state["counters"]
     trainer.reward_train.load_state_dict(state["reward"])
-    trainer.reward_train.heads.progress = state["route"] and ProgressMap(**state["route"]).to(generator.device)
     trainer._disc_opt.load_state_dict(state["disc_opt"])
-    vars(trainer._average).update(state["average"])
-    if state["past"]:
-        source.past.add(Steps(*state["past"][0]), trainer.rng)
-        source.past.n_seen = state["past"][1]
-    source.first = state["first"] and Steps(*state["first"])
-    source.recent, source.scouted = (x and Pool(Steps(*x[0]), x[1]) for x in (state["recent"], state["scouted"]))
+    source.load_state_dict(state)
 
-    turns.restart_episodes()
+    schedule.restart_episodes()
     trainer.rng.bit_generator.state, numpy_state, python_state, torch_state = state["random"]
     np.random.set_state(numpy_state)
     random.setstate(python_state)

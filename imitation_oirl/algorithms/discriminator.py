@@ -8,7 +8,7 @@ from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.util import networks
 from torch.nn import functional as F
 
-from imitation_oirl.algorithms.pools import Rows
+from imitation_oirl.algorithms.buffers import Rows
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.rewards.nets import OptionRewardNet
 from sb3_options import batches

@@ -1,10 +1,9 @@
 """Adversarial inverse reinforcement learning over options."""
 
 import contextlib
-import dataclasses
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 import torch as th
 from imitation.algorithms import base
 from imitation.algorithms.adversarial.common import AdversarialTrainer
+from imitation.data.types import Trajectory
 from imitation.rewards import reward_nets
 from imitation.util import networks
 from imitation.util.logger import HierarchicalLogger
@@ -19,22 +19,21 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from tqdm.auto import tqdm
 
-from imitation_oirl.algorithms import checkpoint
-from imitation_oirl.algorithms.averaging import RewardAverage
+from imitation_oirl.algorithms import checkpoint, decisions
 from imitation_oirl.algorithms.batch_source import BatchSource
+from imitation_oirl.algorithms.buffers import Pool, Rows
 from imitation_oirl.algorithms.discriminator import airl_logits, discriminator_loss, train_on_batch
-from imitation_oirl.algorithms.pools import Pool, Rows
 from imitation_oirl.algorithms.recipe import Recipe
-from imitation_oirl.algorithms.routes import find_route
-from imitation_oirl.algorithms.turns import Progress, Turns
+from imitation_oirl.algorithms.schedule import Schedule, TrainingState
+from imitation_oirl.algorithms.transfer_reward import TransferReward
 from imitation_oirl.atomic import check_writable
-from imitation_oirl.demos import load_demos
+from imitation_oirl.demos import column_names, load_demos
 from imitation_oirl.demos.environment import find_time_limit
 from imitation_oirl.rewards import ExportedReward, OptionRewardNet
 from imitation_oirl.rewards.nets import RewardSpec
 from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
 from imitation_oirl.rewards.steps import Steps
-from imitation_oirl.rewards.wrapper import check_fit
+from imitation_oirl.rewards.wrapper import check_fit, reward_fn_of
 from imitation_oirl.rl import logs, presets, rollouts
 from imitation_oirl.rl.recording import RecordingEnv
 from imitation_oirl.skills import LabelledDemos
@@ -109,7 +108,6 @@ class OIRL(AdversarialTrainer):
         self.rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)
         capacity = gen_replay_buffer_capacity or max(self.gen_train_timesteps, self._min_capacity)
         self._source = BatchSource(self.gen_algo, self.recipe, capacity, self.rng)
-        self._average = RewardAverage(self.recipe.n_snapshots)
         self._reward_net = self._build_reward_net(reward_net)
         self._disc_opt_cls, self._disc_opt_kwargs = disc_opt_cls, disc_opt_kwargs or {}
         fused = compat.FUSED_ADAM if disc_opt_cls is th.optim.Adam and "foreach" not in self._disc_opt_kwargs else {}
@@ -118,12 +116,14 @@ class OIRL(AdversarialTrainer):
         )
         self._global_step = self._disc_step = 0
         self._recorder = RecordingEnv(self._raw_venv, None if debug_use_ground_truth else self._generator_reward)
-        self._turns = Turns(self.gen_algo, self._recorder, self.recipe, int(self.rng.integers(2**31)))
+        self._schedule = Schedule(self.gen_algo, self._recorder, self.recipe, int(self.rng.integers(2**31)))
         self._demos: LabelledDemos | None = None
         self._cloner: Cloner | None = None
+        self._chooses_discount = getattr(self.gen_algo, "gamma_is_default", False)
+        self._transfer = TransferReward(self._reward_net, self.recipe, self._progress.seed)
         self.gen_callback: Any = None
         if trajectories is not None:
-            self._use_demos(LabelledDemos.of(trajectories))
+            self._take(trajectories)
 
         logger = logs.make_logger(self.gen_algo, custom_logger, Path(log_dir, "summary") if init_tensorboard else None)
         base.BaseImitationAlgorithm.__init__(self, custom_logger=logger)
@@ -167,20 +167,35 @@ class OIRL(AdversarialTrainer):
 
     def set_demonstrations(self, demonstrations: Any) -> None:
         """Replaces the demonstrations with anything that ``load_demos`` takes."""
-        self._use_demos(LabelledDemos.of(load_demos(demonstrations, self._raw_venv)))
+        self._take(load_demos(demonstrations, self._raw_venv))
 
-    def _use_demos(self, demos: LabelledDemos) -> None:
+    def _take(self, trajectories: Sequence[Trajectory]) -> None:
+        self._transfer.column_names, self._transfer.endings_are_settled = column_names(trajectories), False
+        self._imitate(LabelledDemos.of(trajectories))
+        self._read_task()
+
+    def _imitate(self, demos: LabelledDemos) -> None:
         if isinstance(self.gen_algo, OptionPPO):
             self._cloner = Cloner(self.gen_algo.policy, demos, self.rng)
         self._demos, self._source.expert = demos, None
-        heads = self._reward_net.heads
-        known = self._recorder.reports_final_obs and bool(demos.has_final_obs[demos.terminal].all())
-        heads.spec = dataclasses.replace(heads.spec, final_obs_known=known)
-        endings = self.recipe.demo_endings
-        mistakes = demos.endings_are_mistakes(heads.spec.gamma) if endings == "auto" else endings == "mistakes"
-        heads.spec = dataclasses.replace(heads.spec, has_goals=bool(demos.terminal.any()) and not mistakes)
-        if self.recipe.progress_weight and self._reward_net.user_net is None:
-            heads.progress = find_route(demos, self._reward_net, self.recipe.progress_weight)
+
+    def _read_task(self, has_goals: bool | None = None) -> None:
+        self._transfer.use_demos(self._require_demos(), self._recorder.reports_final_obs, has_goals)
+        self._choose_discount()
+
+    def _choose_discount(self) -> None:
+        stages, generator = self._transfer.stages, self.gen_algo
+        if stages and isinstance(generator, OptionPPO) and self._chooses_discount and not self._progress.steps:
+            generator.set_gamma(stages.discount)
+            self._transfer.change_spec(gamma=generator.gamma)
+
+    @property
+    def decisions(self) -> list[str]:
+        """What OIRL has inferred that changes the reward, in sentences. ``train`` prints them."""
+        if self._demos is None:
+            return []
+        task = decisions.about_the_task(self._reward_net, self._demos, self.recipe)
+        return task + decisions.about_the_reward(self.reward_test, self.recipe)
 
     def _correct_time_outs(self) -> None:
         """An environment that declares no time limit shows it by timing out. Demonstrations that long did the same."""
@@ -192,7 +207,7 @@ class OIRL(AdversarialTrainer):
             and (timed_out := demos.terminal & (demos.lengths == limit)).any()
         ):
             demos.terminal = demos.terminal & ~timed_out
-            self._use_demos(demos)
+            self._read_task()
 
     def _require_demos(self) -> LabelledDemos:
         if self._demos is None:
@@ -200,8 +215,8 @@ class OIRL(AdversarialTrainer):
         return self._demos
 
     @property
-    def _progress(self) -> Progress:
-        return self._turns.progress
+    def _progress(self) -> TrainingState:
+        return self._schedule.progress
 
     @property
     def reward_train(self) -> OptionRewardNet:
@@ -210,13 +225,9 @@ class OIRL(AdversarialTrainer):
 
     @property
     def reward_test(self) -> ExportedReward:
-        """The reward for transfer: unshaped, averaged over training, and a frozen copy that needs no option."""
-        own_net = self._reward_net.user_net is None
+        """The reward for transfer: a frozen copy that needs no option."""
         terminates = self._progress.agents_terminated or bool(self._demos and self._demos.terminal.any())
-        reward = self._average.export(self._reward_net, self.recipe.reward_scale if own_net else 1.0, terminates)
-        if self.recipe.center_reward and own_net and not terminates and self._source.first is not None:
-            reward.offset = -float(reward.predict_processed(*self._source.first).mean())
-        return reward
+        return self._transfer.export(terminates, self._source.first)
 
     def logits_expert_is_high(
         self,
@@ -233,7 +244,7 @@ class OIRL(AdversarialTrainer):
         net, rows = self._reward_net, (state, action, next_state, done)
         return airl_logits(net.parts(*rows).running(options)[0], net.shaping(*rows), log_policy_act_prob)
 
-    def _pay(self, reward_fn: Callable[..., np.ndarray], steps: Steps, options: np.ndarray | None) -> np.ndarray:
+    def _scaled(self, reward_fn: Callable[..., np.ndarray], steps: Steps, options: np.ndarray | None) -> np.ndarray:
         self._reward_net.eval()
         parts = [
             reward_fn(*steps.take(rows), None if options is None else options[rows])
@@ -247,10 +258,10 @@ class OIRL(AdversarialTrainer):
         return rewards
 
     def _generator_reward(self, steps: Steps, options: np.ndarray | None = None) -> np.ndarray:
-        return self._pay(self._reward_net.pay_shaped, steps, options)
+        return self._scaled(self._reward_net.shaped_rewards, steps, options)
 
     def _unshaped_reward(self, steps: Steps, options: np.ndarray | None = None) -> np.ndarray:
-        return self._pay(self._reward_net.pay, steps, None)
+        return self._scaled(self._reward_net.unshaped_rewards, steps, None)
 
     def train(
         self,
@@ -270,7 +281,7 @@ class OIRL(AdversarialTrainer):
                 generator's steps; SB3's periodic ones count the scout's too. Returning False stops training.
             checkpoint_path: Where to ``save`` every ``checkpoint_interval`` steps, and at the end.
             checkpoint_interval: In environment steps.
-            progress_bar: Whether to show one.
+            progress_bar: Whether to show one, and to print the ``decisions``.
 
         Raises:
             FloatingPointError: If a loss is not finite. The last checkpoint stays as it was.
@@ -283,9 +294,13 @@ class OIRL(AdversarialTrainer):
                 round_steps = min(round_steps, total)
             if total < round_steps:
                 raise ValueError(f"No updates: one round takes {round_steps} steps, but total_timesteps is {total}.")
-            self._turns.plan(total // round_steps * self._whole_rollouts(round_steps))
+            self._schedule.plan(total // round_steps * self._whole_rollouts(round_steps))
         if checkpoint_path is not None:
             check_writable(checkpoint_path)
+        self._transfer.settle_endings(self._require_demos(), self._raw_venv)
+        self._choose_discount()
+        if progress_bar:
+            decisions.announce(decisions.about_the_task(self._reward_net, self._require_demos(), self.recipe))
         per_round = callback if callable(callback) and not isinstance(callback, BaseCallback) else None
         sb3_callback = self._start_callbacks(None if per_round else callback)
 
@@ -299,12 +314,16 @@ class OIRL(AdversarialTrainer):
                 self.logger.dump(self.gen_algo.num_timesteps)
                 round_number += 1
                 last = not going or progress.steps >= progress.run_end
+                if last and self._transfer.stages is not None:
+                    self._transfer.stages.fit()
                 if checkpoint_path is not None and (last or progress.steps - saved_at >= checkpoint_interval):
                     self.save(checkpoint_path)
                     saved_at = progress.steps
                 if not going:
                     break
         sb3_callback.on_training_end()
+        if progress_bar:
+            decisions.announce(decisions.about_the_reward(self.reward_test, self.recipe))
 
     def _whole_rollouts(self, n_steps: int) -> int:
         rollout = rollouts.rollout_size(self.gen_algo)
@@ -317,21 +336,27 @@ class OIRL(AdversarialTrainer):
         return rollouts.start_learning(self.gen_algo, given, self._progress.run_end - self._progress.steps)
 
     def _train_round(self, n_steps: int, callback: BaseCallback) -> bool:
-        if self._turns.scouts_turn(int(self._require_demos().lengths.max())):
-            before = self._progress.steps
-            with self.logger.accumulate_means("scout"):
-                pool = self._turns.run_scout(n_steps, self._unshaped_reward)
-            with self.logger.accumulate_means("gen"):
-                going = rollouts.count_other_steps(self.gen_algo, callback, self._progress.steps - before)
-            with self.logger.accumulate_means("scout"):
-                self._finish_turn(pool, from_scout=True)
-            if not going:
-                return False
-        elif not self._train_generator(n_steps, callback):
+        is_scouts = self._schedule.scouts_turn(int(self._require_demos().lengths.max()))
+        if not (self._train_scout if is_scouts else self._train_generator)(n_steps, callback):
             return False
+        if is_scouts and self._transfer.stages is not None:  # Only the generator trains on the discriminator then.
+            return True
         for _ in range(self.n_disc_updates_per_round):
             self.train_disc()
         return True
+
+    def _train_scout(self, n_steps: int, callback: BaseCallback) -> bool:
+        before, reward_fn, way = self._progress.steps, self._unshaped_reward, 0
+        if self._transfer.stages is not None:
+            reward_fn, course = reward_fn_of(self.reward_test), self._transfer.stages.course  # type: ignore[assignment]
+            way = 0 if course.keeps_moving else int(np.median(course.cuts[:, -1]))
+        with self.logger.accumulate_means("scout"):
+            pool = self._schedule.run_scout(n_steps, reward_fn, way)
+        with self.logger.accumulate_means("gen"):
+            going = rollouts.count_other_steps(self.gen_algo, callback, self._progress.steps - before)
+        with self.logger.accumulate_means("scout"):
+            self._finish_turn(pool, from_scout=True)
+        return going
 
     def train_gen(self, total_timesteps: int | None = None, learn_kwargs: Mapping[str, Any] | None = None) -> None:
         """Trains the generator on the current reward, and keeps its steps for the discriminator.
@@ -342,7 +367,7 @@ class OIRL(AdversarialTrainer):
         """
         n_steps = self._whole_rollouts(total_timesteps or self.gen_train_timesteps)
         if self._progress.steps >= self._progress.run_end:
-            self._turns.plan(n_steps)
+            self._schedule.plan(n_steps)
         callback = self._start_callbacks((learn_kwargs or {}).get("callback"))
         self._train_generator(n_steps, callback)
         callback.on_training_end()
@@ -357,7 +382,7 @@ class OIRL(AdversarialTrainer):
         reward_fn = None if self.debug_use_ground_truth else self._generator_reward
         with self.logger.accumulate_means("gen"):
             with cloner.damping(self.recipe.cloned_step) if cloner else contextlib.nullcontext():
-                pool, going = self._turns.run(self.gen_algo, n_steps, callback, reward_fn)
+                pool, going = self._schedule.run(self.gen_algo, n_steps, callback, reward_fn)
             if cloner and going and self.recipe.anchor_updates:
                 loss = cloner.iterate(self._per_round(self.recipe.anchor_updates, least=1), _ANCHOR_RATE)
                 self.logger.record("train/cloning_loss", loss)
@@ -367,11 +392,12 @@ class OIRL(AdversarialTrainer):
     def _finish_turn(self, pool: Pool | None, from_scout: bool) -> None:
         self.logger.dump(self.gen_algo.num_timesteps)
         self._correct_time_outs()
-        if not self._recorder.reports_final_obs:  # Both sides then end in the state before the last step.
-            self._reward_net.heads.spec = dataclasses.replace(self._reward_net.spec, final_obs_known=False)
+        if self._demos and self._reward_net.spec.final_obs_known and not self._recorder.reports_final_obs:
+            self._read_task(self._reward_net.spec.has_goals)  # Both sides then end in the state before the last step.
         if pool is not None:
+            self._transfer.observe(pool.steps, self._raw_venv.num_envs, self._progress.cloned and not from_scout)
+        if pool is not None and not (from_scout and self._transfer.stages):
             self._source.add(pool, from_scout, self._progress.cloned and self.recipe.scout_share > 0)
-            self._average.update(self._reward_net)
             self._global_step += 1
         if self._cloner and self._progress.cloned and self._cloner.inputs_drift:
             self._cloner.standardize()

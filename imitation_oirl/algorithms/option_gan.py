@@ -22,12 +22,13 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 from torch.nn import functional as F
 
+from imitation_oirl.algorithms.buffers import Rows
 from imitation_oirl.algorithms.oirl import OIRL
-from imitation_oirl.algorithms.pools import Rows, Steps
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.rewards.layers import Encoder, Tower
 from imitation_oirl.rewards.nets import RewardSpec
 from imitation_oirl.rewards.stacks import AnyEnv
+from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.rl.presets import generator_settings, policy_name
 from sb3_options import GridCNN
 from sb3_options.layers import is_symbolic_grid
@@ -143,9 +144,8 @@ class OptionGAN(OIRL):
     def __init__(self, venv: AnyEnv, demonstrations: Any = None, **kwargs: Any) -> None:
         if kwargs.get("reward_net") is not None:
             raise ValueError("OptionGAN builds its own gated discriminator, and takes no reward_net.")
-        kwargs["recipe"] = kwargs.get("recipe") or dataclasses.replace(
-            Recipe.thesis(), net_arch=(64, 64), activation="tanh"
-        )
+        recipe = kwargs.get("recipe") or dataclasses.replace(Recipe.thesis(), net_arch=(64, 64), activation="tanh")
+        kwargs["recipe"] = dataclasses.replace(recipe, reward="network")
         super().__init__(venv, demonstrations, **kwargs)
         with th.random.fork_rng(devices=[]), th.no_grad():  # Heads that start equal would stay equal.
             th.default_generator.manual_seed(int(self.rng.integers(2**31)))

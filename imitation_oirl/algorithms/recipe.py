@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 from imitation_oirl.rewards.layers import ACTIVATIONS
@@ -13,6 +14,9 @@ class Recipe:
     """How OIRL trains. The defaults aim at a reward that transfers; ``Recipe.thesis()`` is the method as published.
 
     Attributes:
+        reward: What ``reward_test`` is: ``"stages"``, each with a single peak, or the discriminator's ``"network"``.
+            It is the network in any case with images, ``use_action`` or a ``reward_net``. The penalties,
+            ``n_snapshots``, ``center_reward`` and the layers shape only the discriminator.
         cloning_updates: Gradient steps of hierarchical cloning that start an untrained OptionPPO.
         anchor_updates: Further cloning steps per 2,048 steps of a cloned generator, which keep its options
             tied to the demonstrations.
@@ -21,6 +25,7 @@ class Recipe:
         scout_share: The share of environment steps that go to the scout: a second learner that starts
             cold, trains on the unshaped reward and so finds its holes. It runs only after a cloning start,
             since a cloned generator never shows the discriminator bad behaviour.
+        scout_steps: After this many of its own steps a scout gives way to a new one. 0 keeps the first.
         scout_kwargs: Changes to the arguments of the scout's one-option OptionPPO.
         learning_rate: The discriminator's, unless ``disc_opt_kwargs`` gives one.
         past_share: The share of each batch's negatives that come from all earlier rollouts.
@@ -45,18 +50,20 @@ class Recipe:
         labels: How the demonstrations' options are drawn: ``"smoother"``, ``"filter"``, ``"viterbi"`` or
             ``"sample"``.
         use_action: Whether the reward sees the action. One that does cannot move to other actions.
-        columns: The entries of a vector observation that the reward sees. By default, all. A target then needs
-            only these to mean the same. The policies always see everything.
+        columns: The entries of a vector observation, or the keys of a Dict, that the reward sees. By default, all.
+            A target then needs only these to mean the same. The policies always see everything.
         net_arch: Hidden widths of g and of h.
         activation: ``"relu"`` or ``"tanh"``.
         reward_scale: Turns logits into rewards, since PPO's critic fits small returns faster. The export of a
             user's ``reward_net`` keeps that net's own units.
     """
 
+    reward: str = "stages"
     cloning_updates: int = 1500
     anchor_updates: int = 16
     cloned_step: float = 0.25
     scout_share: float = 0.75
+    scout_steps: int = 75_000
     scout_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     learning_rate: float = 3e-3
     past_share: float = 0.5
@@ -72,7 +79,7 @@ class Recipe:
     center_log_probs: bool = True
     labels: str = "smoother"
     use_action: bool = False
-    columns: tuple[int, ...] | None = None
+    columns: tuple[int, ...] | tuple[str, ...] | None = None
     net_arch: tuple[int, ...] = (64, 64)
     activation: str = "relu"
     reward_scale: float = 0.1
@@ -80,12 +87,14 @@ class Recipe:
     def __post_init__(self) -> None:
         object.__setattr__(self, "net_arch", tuple(self.net_arch))
         if self.columns is not None:
-            columns = tuple(map(operator.index, self.columns))
-            if not columns or min(columns) < 0 or len(set(columns)) < len(columns):
-                raise ValueError(f"columns must be distinct indices from 0 up, not {self.columns}.")
+            given: Any = [self.columns] if isinstance(self.columns, str) else list(self.columns)
+            by_key = all(isinstance(column, str) for column in given)
+            columns = tuple(given if by_key else map(operator.index, given))
+            if not columns or len(set(columns)) < len(columns) or not (by_key or min(columns) >= 0):
+                raise ValueError(f"columns must be distinct keys, or distinct indices from 0 up, not {self.columns}.")
             object.__setattr__(self, "columns", columns)
         choices = {"labels": METHODS, "activation": tuple(ACTIVATIONS), "demo_endings": ("auto", "goals", "mistakes")}
-        for name, allowed in choices.items():
+        for name, allowed in (choices | {"reward": ("stages", "network")}).items():
             if getattr(self, name) not in allowed:
                 raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
         for name in ("scout_share", "past_share"):
@@ -94,6 +103,7 @@ class Recipe:
         for name in (
             "cloning_updates",
             "anchor_updates",
+            "scout_steps",
             "gradient_penalty",
             "input_penalty",
             "curvature_penalty",
@@ -107,9 +117,16 @@ class Recipe:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
 
     @classmethod
+    def from_stored(cls, fields: Mapping[str, Any]) -> "Recipe":
+        """The recipe in a trainer's or a run's file. A field that the file predates gets the value it had in effect."""
+        before: Any = {"reward": "network", "scout_steps": 0, "center_reward": False, "progress_weight": 0.0}
+        return cls(**before | dict(fields))
+
+    @classmethod
     def thesis(cls, grid: bool = False) -> "Recipe":
         """Venuto's Algorithm 6 with the discriminator of his MuJoCo tasks, or of his grids."""
         return cls(
+            reward="network",
             cloning_updates=0,
             learning_rate=1e-3,
             past_share=0.0,

@@ -1,7 +1,7 @@
 """Finds out whether demonstrations follow a long route, and in which of their columns.
 
-A discriminator likes all demonstrated states about equally, so on a long route a new policy earns its reward
-near the start. The order of the states says what the discriminator cannot: which way is forward.
+A reward with one peak draws a learner straight towards it, and so into the wall that a route goes around. The order of
+the demonstrated states says which way is forward.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch as th
 
-from imitation_oirl.rewards.nets import OptionRewardNet
+from imitation_oirl.rewards.nets import LearnedRewardNet
 from imitation_oirl.rewards.progress import BANDWIDTH, ProgressMap, kernel_weights, locate
 from imitation_oirl.skills import LabelledDemos
 from imitation_oirl.skills.cloning import k_means
@@ -23,6 +23,7 @@ _MAX_EPISODES, _POINTS_PER_EPISODE, _TESTED_POINTS, _LANDMARKS = 64, 200, 768, 1
 _RESTING_SPEED = 0.4
 _ON_ROUTE = 0.75
 _DETOUR = 0.85
+_LEAST_WINDING, _MOST_SCATTER = 1.2, 0.1
 
 
 class _Path(NamedTuple):
@@ -58,8 +59,8 @@ def _scaled(paths: list[_Path], columns: list[int]) -> tuple[list[_Path], th.Ten
     return [_Path(path.points / units, path.times) for path in paths], units
 
 
-def _steady_columns(paths: list[_Path], allowed: list[int]) -> tuple[list[int], list[int]]:
-    """The columns that move within episodes but do not swing to and fro; and those of them that are not speeds."""
+def _steady_columns(paths: list[_Path], allowed: list[int]) -> list[int]:
+    """The columns that move within episodes, but neither swing to and fro nor are the speed of another."""
     pieces = [piece for path in paths for piece in path.points.diff(dim=0).split(10)]
     net, gross = th.stack([x.sum(0).abs() for x in pieces]), th.stack([x.abs().sum(0) for x in pieces])
     # Weighting by the net move leaves out fidgeting at the goal.
@@ -70,23 +71,30 @@ def _steady_columns(paths: list[_Path], allowed: list[int]) -> tuple[list[int], 
     is_steady = is_straight & ~is_clock & (net.sum(0) / len(paths) > _MIN_TRAVEL * _spread(paths))
     steady = [column for column in allowed if is_steady[column]]
     if len(steady) < 2:
-        return steady, steady
+        return steady
     values = th.cat([path.points[1:, steady] + path.points[:-1, steady] for path in paths])
     is_speed = (
         th.corrcoef(th.cat([values, rates[:, steady]], 1).T)[: len(steady), len(steady) :].fill_diagonal_(0) > 0.9
     )
-    return steady, [column for column, speed in zip(steady, is_speed.any(1), strict=True) if not speed]
+    return [column for column, speed in zip(steady, is_speed.any(1), strict=True) if not speed]
 
 
 def _errors(paths: list[_Path]) -> th.Tensor:
-    """Per episode, the share of the times' variance that the neighbouring points fail to predict."""
+    """Per episode, the share of the times' variance that the other episodes' points fail to predict."""
     rows = [th.linspace(0, len(path.times) - 1, _TESTED_POINTS // len(paths)).long() for path in paths]
     points, times = (th.cat([field[at] for field, at in zip(x, rows, strict=True)]) for x in zip(*paths, strict=True))
     times, episode = times / times.std(), th.arange(len(paths)).repeat_interleave(len(rows[0]))
-    # A point's neighbours in time would give its answer away.
-    hidden = (episode[:, None] == episode) & ((times[:, None] - times).abs() < 0.2)
+    hidden = episode[:, None] == episode
     predicted = kernel_weights(th.cdist(points, points).square() + 1e9 * hidden) @ times
     return (predicted - times).square().view(len(paths), -1).mean(1)
+
+
+def _share_a_detour(paths: list[_Path]) -> bool:
+    """Whether the episodes all go one way, and that way is clearly longer than a straight line."""
+    marks = th.stack([path.points[th.linspace(0, len(path.times) - 1, 11).long()] for path in paths])
+    usual = marks.median(0).values
+    length, scatter = usual.diff(dim=0).norm(dim=1).sum(), (marks - usual).norm(dim=2).median(0).values.max()
+    return bool(length > _LEAST_WINDING * (usual[-1] - usual[0]).norm() and scatter < _MOST_SCATTER * length)
 
 
 def _most_telling(paths: list[_Path], candidates: list[int]) -> list[int]:
@@ -111,12 +119,15 @@ def _fit(paths: list[_Path], columns: list[int], has_goals: bool, weight: float)
             return None
         paths, again = _scaled([path.until_arrival() for path in paths], list(range(len(columns))))
         units = units * again
-    errors, n_steps = _errors(paths), float(np.median([-path.times[0] for path in paths]))
-    if not errors.median() < _MAX_UNEXPLAINED or n_steps < _MIN_STEPS:
+    # A demonstration that got stuck would make that place a goal, and spoil the prediction of the others.
+    n_shown = len(paths)
+    paths = [path for path, error in zip(paths, _errors(paths), strict=True) if error < 2 * _MAX_UNEXPLAINED]
+    if len(paths) < max(2, n_shown / 2):
+        return None
+    n_steps = float(np.median([-path.times[0] for path in paths]))
+    if not _errors(paths).median() < _MAX_UNEXPLAINED or n_steps < _MIN_STEPS or not _share_a_detour(paths):
         return None
 
-    # A demonstration that got stuck would make that place a goal.
-    paths = [path for path, error in zip(paths, errors, strict=True) if error < 2 * _MAX_UNEXPLAINED]
     points, times = map(th.cat, zip(*paths, strict=True))
     landmarks = k_means(points, min(_LANDMARKS, len(points)), np.random.default_rng(0))[1]
     levels = 1 + kernel_weights(th.cdist(landmarks, points).square()) @ times / n_steps
@@ -134,8 +145,8 @@ def _fit(paths: list[_Path], columns: list[int], has_goals: bool, weight: float)
     )
 
 
-def find_route(demos: LabelledDemos, net: OptionRewardNet, weight: float) -> ProgressMap | None:
-    """A map of the demonstrations' progress, or None unless they take long to arrive and a few columns show it.
+def find_route(demos: LabelledDemos, net: LearnedRewardNet, weight: float) -> ProgressMap | None:
+    """A map of the demonstrations' progress, or None unless they share a long detour that a few columns show.
 
     Args:
         demos: They must terminate at goals, or come to rest. A gait that is still going has no end to pay towards.
@@ -145,7 +156,7 @@ def find_route(demos: LabelledDemos, net: OptionRewardNet, weight: float) -> Pro
     encoder, has_goals = net.heads.encoder, net.spec.has_goals
     allowed = encoder.measurements
     episodes = np.flatnonzero((demos.terminal == has_goals) & (demos.lengths >= 10))
-    if not allowed or not len(episodes) or np.median(demos.lengths[episodes]) < _MIN_STEPS:
+    if not allowed or len(episodes) < 2 or np.median(demos.lengths[episodes]) < _MIN_STEPS:
         return None
     paths = []
     for episode in episodes[np.unique(np.linspace(0, len(episodes) - 1, _MAX_EPISODES).astype(int))]:
@@ -154,9 +165,6 @@ def find_route(demos: LabelledDemos, net: OptionRewardNet, weight: float) -> Pro
         points = encoder.flatten(obs)[:, : max(allowed) + 1].to("cpu", copy=True)
         paths.append(_Path(points, th.tensor(steps - steps[-1], dtype=th.float32)))
 
-    steady, places = _steady_columns(paths, allowed)
-    # Where a body is transfers better than how fast it goes, so speeds come in only if places do not suffice.
-    for candidates in (places, steady)[: 1 + (places != steady)]:
-        if candidates and (route := _fit(paths, _most_telling(paths, candidates), has_goals, weight)):
-            return route.to(net.device)
-    return None
+    places = _steady_columns(paths, allowed)
+    route = _fit(paths, _most_telling(paths, places), has_goals, weight) if places else None
+    return route and route.to(net.device)

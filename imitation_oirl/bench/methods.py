@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+import torch as th
 from imitation.algorithms.adversarial.airl import AIRL
 from imitation.data.types import Trajectory
 from imitation.policies.base import NormalizeFeaturesExtractor
@@ -17,7 +19,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.algorithms import OIRL, Recipe
 from imitation_oirl.algorithms.option_gan import OptionGAN, gated_trpo
+from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rl.presets import generator_settings
+from imitation_oirl.skills import LabelledDemos
 from sb3_options import GridCNN, OptionPPO
 from sb3_options.layers import is_symbolic_grid
 
@@ -79,16 +83,54 @@ def airl(
     return trainer
 
 
+def cloned_airl(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> AIRL:
+    """``airl``, whose generator starts from as much cloning as OIRL's."""
+    trainer, joined, rng = airl(venv, demos, seed), LabelledDemos.of(demos), np.random.default_rng(seed)
+    policy: Any = trainer.policy
+    optimizer = th.optim.Adam(policy.parameters(), 1e-3)
+    policy.set_training_mode(True)
+    for rows in rng.integers(len(joined), size=(Recipe.cloning_updates, 256)):
+        obs, actions = (th.as_tensor(x) for x in (joined.observations(rows), joined.acts[rows]))
+        optimizer.zero_grad()
+        (-policy.evaluate_actions(obs, actions)[1].mean()).backward()
+        optimizer.step()
+    return trainer
+
+
+class RouteAlone(OIRL):
+    """Exports its progress term, and stages that give every state the same level."""
+
+    @property
+    def reward_test(self) -> ExportedReward:
+        reward: Any = super().reward_test
+        for stage in reward.heads.stages:
+            stage.weights.zero_()
+            stage.bias.copy_(stage.top - stage.span)
+        return reward
+
+
+def route_alone(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> OIRL:
+    """The progress term, which no agent has a part in."""
+    return RouteAlone(venv, demos, gen_algo=OptionPPO(**generator_settings(venv), seed=seed))
+
+
 def option_gan(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> Any:
     """OptionGAN with four options."""
     return OptionGAN(venv, demos, gen_algo=gated_trpo(venv, seed=seed))
 
 
 METHODS: dict[str, Method] = {
+    "oirl": oirl,
     "oirl-4": oirl,
     "oirl-2": partial(oirl, n_options=2),
     "oirl-1": partial(oirl, n_options=1),
+    "route-alone": route_alone,
+    "no-route": partial(oirl, progress_weight=0.0),
+    "no-scout": partial(oirl, scout_share=0.0),
+    "one-scout": partial(oirl, scout_steps=0),
+    "network": partial(oirl, reward="network"),
     "thesis": thesis,
     "airl": airl,
+    "airl-cloned": cloned_airl,
     "optiongan": option_gan,
 }

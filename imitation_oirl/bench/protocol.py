@@ -1,8 +1,8 @@
 """One transfer experiment: learn a reward in a source task, freeze it, and train new policies on it elsewhere.
 
 Each job repeats everything for its seed: the demonstrations, the reward and the new policies. A row's
-``value`` is the new policy's true return or its success rate, and ``curve`` is the same measure over its
-training episodes, at each tenth of its training.
+``value`` is the new policy's ``measure``, and ``curve`` is its success rate or true return over its training episodes,
+at each tenth of its training.
 """
 
 import contextlib
@@ -19,11 +19,14 @@ from imitation.data.types import TrajectoryWithRew
 from imitation.rewards.reward_nets import RewardNet
 from stable_baselines3.common.vec_env import VecEnv
 
+from imitation_oirl.algorithms import OIRL
 from imitation_oirl.bench import methods
+from imitation_oirl.bench.controls import CONTROLS
 from imitation_oirl.bench.runner import Job, Row
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.envs.mazes import Maze
+from imitation_oirl.rewards import StagedReward
 from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.skills import infer_options
@@ -38,6 +41,20 @@ _N_PHASES = 16
 
 Target = Callable[[int], VecEnv]
 """Builds a task's environments from a seed."""
+
+
+Measure = Callable[[TrajectoryWithRew, dict[str, Any]], float]
+"""Scores an episode, given its last ``info``. More is better."""
+
+
+def true_return(episode: TrajectoryWithRew, info: dict[str, Any]) -> float:
+    """The sum of the environment's own rewards."""
+    return episode.rews.sum()
+
+
+def success(episode: TrajectoryWithRew, info: dict[str, Any]) -> float:
+    """1 if the environment reports success at the last step."""
+    return float(info["is_success"])
 
 
 def registered(env_id: str) -> Target:
@@ -60,9 +77,8 @@ class Protocol:
 
     Attributes:
         policy_steps: For all targets, or for each.
-        by_success: Whether to count episodes with a positive return, in place of averaging returns.
-        maze: If given, episodes that end at its goal are counted.
-        learner: Gives changes to ``new_learner``'s settings, which every method's new policies get.
+        measure: What counts of an episode.
+        maze: If given, the share of its route that is covered is noted too.
         phase: Gives the real phase of each observation, which the options are checked against.
     """
 
@@ -70,46 +86,44 @@ class Protocol:
     targets: Mapping[str, Target]
     reward_steps: int
     policy_steps: int | Mapping[str, int]
-    by_success: bool = False
+    measure: Measure = true_return
     maze: Maze | None = None
-    learner: Callable[[VecEnv], dict[str, Any]] | None = None
     phase: Callable[[np.ndarray], np.ndarray] | None = None
 
-    def _mean(self, returns: Sequence[float]) -> float:
-        return round(float(np.mean(np.array(returns) > 0 if self.by_success else returns)), 3)
-
     def _recent_score(self, model: Any) -> float:
-        outcomes = model.ep_success_buffer if self.maze else [x["r"] for x in model.ep_info_buffer]
-        return self._mean(list(outcomes)[-N_ENVS:])
+        outcomes = model.ep_success_buffer if self.measure is success else [x["r"] for x in model.ep_info_buffer]
+        return _mean(list(outcomes)[-N_ENVS:])
 
-    def measure(self, episodes: Sequence[TrajectoryWithRew]) -> float:
-        """The success rate or the mean return of some episodes."""
-        if self.maze:
-            return self._mean(self.maze.succeeded(np.array([np.asarray(x.obs)[-1, :2] for x in episodes])).tolist())
-        return self._mean([episode.rews.sum() for episode in episodes])
+    def _play(self, policy: Any, target: Target, seed: int) -> tuple[list[TrajectoryWithRew], float]:
+        infos: list[dict[str, Any]] = []
+        episodes = run_episodes(policy, target(_EVALUATION_SEED + seed), N_EPISODES, last_infos=infos)
+        return episodes, _mean(list(map(self.measure, episodes, infos)))
 
     def evaluate(self, policy: Any, target: Target, seed: int) -> float:
-        """``measure`` of a policy's likeliest actions."""
-        return self.measure(run_episodes(policy, target(_EVALUATION_SEED + seed), N_EPISODES))
+        """The mean ``measure`` of a policy's likeliest actions."""
+        return self._play(policy, target, seed)[1]
 
-    def retrain(self, reward: RewardNet | None, name: str, seed: int, start_from: Any = None) -> Row:
+    def retrain(self, reward: RewardNet | None, name: str, seed: int, gamma: float, start_from: Any = None) -> Row:
         """Trains a new policy for a target on a reward, or on the true one."""
         target, steps = self.targets[name], self.policy_steps
         venv, n_steps = target(seed), steps if isinstance(steps, int) else steps[name]
-        model = new_learner(venv, reward, seed, start_from=start_from, **(self.learner(venv) if self.learner else {}))
-        curve = _Curve(n_steps, self._recent_score)
-        episodes = run_episodes(model.learn(n_steps, curve), target(_EVALUATION_SEED + seed), N_EPISODES)
-        value = self.measure(episodes)
-        row: Row = {"score": value, "value": value, "curve": " ".join(f"{point:.3g}" for point in curve.points)}
+        model, curve = (
+            new_learner(venv, reward, seed, start_from=start_from, gamma=gamma),
+            _Curve(n_steps, self._recent_score),
+        )
+        episodes, value = self._play(model.learn(n_steps, curve), target, seed)
+        row: Row = {"score": value, "value": value, "return": _mean([episode.rews.sum() for episode in episodes])}
+        row["curve"] = " ".join(f"{point:.3g}" for point in curve.points)
         if self.maze:
             ends = np.array([np.asarray(episode.obs)[[0, -1], :2] for episode in episodes]).reshape(-1, 2)
             start, end = self.maze.remaining(ends, ends[:, :0]).reshape(-1, 2).T
             return row | {"route_share": round(float(np.mean(1 - end / start)), 3)}
-        return row if self.by_success else row | {"still": self.evaluate(_Still(model.action_space), target, seed)}
+        still = 0.0 if self.measure is success else self.evaluate(_Still(model.action_space), target, seed)
+        return row | {"still": still}
 
-    def learn(self, method: methods.Method, seed: int) -> tuple[Any, Row]:
+    def learn(self, method: methods.Method, demos: Sequence[TrajectoryWithRew], seed: int) -> tuple[Any, Row]:
         """A trained trainer, and how well it imitates and uses its options."""
-        demos, start = expert_demos(self.source, N_DEMOS, seed), time.process_time()
+        start = time.process_time()
         with contextlib.redirect_stderr(io.StringIO()):
             trainer = method(make_venv(self.source, N_ENVS, seed), demos, seed)
             trainer.train(self.reward_steps)
@@ -118,40 +132,49 @@ class Protocol:
         options = np.concatenate(paths)
         row = {
             "imitation": self.evaluate(trainer.policy, registered(self.source), seed),
-            "expert": self.measure(demos),
+            "expert_return": _mean([demo.rews.sum() for demo in demos]),
             "top_usage": round(np.bincount(options).max() / len(options), 3),
             "duration": round(len(options) / sum(1 + np.count_nonzero(np.diff(path)) for path in paths), 1),
             "reward_seconds": seconds,
         }
+        if isinstance(reward := trainer.reward_test, StagedReward):
+            row |= {"stages": reward.n_heads, "route": reward.heads.progress is not None}
         if self.phase is not None:
             phases = self.phase(np.concatenate([np.asarray(demo.obs)[:-1] for demo in demos]))
             row["phase_agreement"] = round(phase_agreement(phases, options), 3)
         return trainer, row
 
-    def run(self, method: methods.Method | None, seed: int, keep_policy: bool = False) -> list[Row]:
-        """One row per target; or, without targets, one on imitation alone."""
-        if method is None:
-            return [self.retrain(None, name, seed) for name in self.targets]
-        trainer, source = self.learn(method, seed)
+    def run(self, name: str, seed: int) -> list[Row]:
+        """A method's or a control's row for each target; or, without targets, one on imitation alone."""
+        demos, source_venv = expert_demos(self.source, N_DEMOS, seed), make_venv(self.source, 1)
+        if name == TRUE_REWARD or name in CONTROLS:  # They get the discount that OIRL finds in the demonstrations.
+            gamma = OIRL(source_venv, demos).reward_train.spec.gamma
+            control = CONTROLS[name](source_venv, demos) if name in CONTROLS else None
+            return [self.retrain(control, target, seed, gamma) for target in self.targets]
+        trainer, source = self.learn(methods.METHODS[name.removesuffix(POLICY_TRANSFER)], demos, seed)
         if not self.targets:
-            return [{"score": round(source["imitation"] / source["expert"], 3), **source}]
+            return [{"score": round(source["imitation"] / source["expert_return"], 3), **source}]
         reward, policy = trainer.reward_test, trainer.policy
+        start_from = policy if name.endswith(POLICY_TRANSFER) else None
         return [
-            self.retrain(reward, name, seed, policy if keep_policy else None)
+            self.retrain(reward, task, seed, trainer.gen_algo.gamma, start_from)
             | source
             | {"source_policy": self.evaluate(policy, target, seed)}
-            for name, target in self.targets.items()
+            for task, target in self.targets.items()
         ]
 
-    def jobs(self, n_seeds: Mapping[str, int], by_name: Mapping[str, methods.Method] = methods.METHODS) -> list[Job]:
-        """The jobs of the named methods."""
-        tasks, jobs = tuple(self.targets) or (self.source,), []
-        for name, count in n_seeds.items():
-            method = None if name == TRUE_REWARD else by_name[name.removesuffix(POLICY_TRANSFER)]
-            for seed in range(count):
-                run = partial(self.run, method, seed, name.endswith(POLICY_TRANSFER))
-                jobs.append(Job(tasks, name, seed, run, ("sb3_contrib",) * (name == "optiongan")))
-        return jobs
+    def jobs(self, n_seeds: Mapping[str, int], requires: tuple[str, ...] = ()) -> list[Job]:
+        """The jobs of the named methods and controls, on tasks that need these modules."""
+        tasks = tuple(self.targets) or (self.source,)
+        return [
+            Job(tasks, name, seed, partial(self.run, name, seed), requires + ("sb3_contrib",) * (name == "optiongan"))
+            for name, count in n_seeds.items()
+            for seed in range(count)
+        ]
+
+
+def _mean(values: Sequence[float]) -> float:
+    return round(float(np.mean(values)), 4)
 
 
 class _Curve(RolloutCallback):

@@ -12,7 +12,7 @@ from imitation.rewards.reward_nets import BasicRewardNet
 from imitation.util import logger
 from stable_baselines3.common.env_util import make_vec_env
 
-from imitation_oirl.algorithms import OIRL
+from imitation_oirl.algorithms import OIRL, Recipe
 from imitation_oirl.rl.presets import generator_settings
 from imitation_oirl.tabular import TabularEnv, TabularMDP
 from imitation_oirl.tabular.expert import Expert
@@ -69,11 +69,12 @@ class MceLearner:
 
 
 def oirl_rewards(mdp: TabularMDP, demos: Sequence[Trajectory], horizon: int, seed: int) -> np.ndarray:
-    """The (S,) reward that OIRL learns by default when it observes the features and can only sample the dynamics."""
+    """The (S,) reward that OIRL's discriminator learns from the features, with dynamics that it can only sample."""
     seen = TabularMDP(mdp.transitions, mdp.features, mdp.gamma, mdp.initial, observations=mdp.features)
     venv = make_vec_env(lambda: TabularEnv(seen, horizon=horizon), n_envs=8, seed=seed)
     shown = [dataclasses.replace(demo, obs=seen.observations[np.asarray(demo.obs)]) for demo in demos]
-    trainer = OIRL(venv, shown, gen_algo=OptionPPO(**generator_settings(venv), gamma=mdp.gamma, n_options=4, seed=seed))
+    generator = OptionPPO(**generator_settings(venv), gamma=mdp.gamma, n_options=4, seed=seed)
+    trainer = OIRL(venv, shown, gen_algo=generator, recipe=Recipe(reward="network", scout_steps=0))
     trainer.train(OIRL_STEPS, progress_bar=False)
     unused = np.zeros(mdp.n_states, dtype=np.int64)
     return trainer.reward_test.predict_processed(seen.observations, unused, seen.observations, unused.astype(bool))

@@ -1,34 +1,34 @@
 """The transfer suites: their tasks, budgets, methods and seeds, and how their rows are scored and drawn."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.env_util import make_vec_env
+from imitation.data.types import TrajectoryWithRew
 
-from imitation_oirl.bench import methods
-from imitation_oirl.bench.protocol import N_ENVS, POLICY_TRANSFER, TRUE_REWARD, Protocol, Target, registered
+from imitation_oirl.bench.controls import CONTROLS
+from imitation_oirl.bench.protocol import (
+    POLICY_TRANSFER,
+    TRUE_REWARD,
+    Measure,
+    Protocol,
+    registered,
+    success,
+    true_return,
+)
 from imitation_oirl.bench.runner import Job, Row, Suite
 from imitation_oirl.envs.mazes import MAZES, Maze
-from imitation_oirl.rl.presets import cautious_settings, route_settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MASS_FACTOR = 1.5
 
-
-def _heavier(env_id: str) -> Target:
-    def make() -> gym.Env:
-        env: Any = gym.make(env_id)
-        env.unwrapped.model.body_mass[:] *= _MASS_FACTOR
-        env.unwrapped.model.body_inertia[:] *= _MASS_FACTOR
-        return env
-
-    return partial(make_vec_env, make, N_ENVS)
+def _nearness(episode: TrajectoryWithRew, info: dict[str, Any]) -> float:
+    """Minus the last distance from Reacher's fingertip to its target."""
+    return -float(np.hypot(*np.asarray(episode.obs)[-1, 8:10]))
 
 
 def _stride_phase(obs: np.ndarray) -> np.ndarray:
@@ -44,9 +44,9 @@ def _route_phase(maze: Maze, obs: np.ndarray) -> np.ndarray:
 def _maze_jobs(name: str, big_steps: int, amputated_steps: int) -> list[Job]:
     steps = {f"BigAnt{name}": big_steps, f"AmputatedAnt{name}": amputated_steps}
     targets = {task: registered(f"oirl/{task}-v0") for task in steps}
-    checks: dict[str, Any] = {"maze": MAZES[name], "phase": partial(_route_phase, MAZES[name])}
-    protocol = Protocol(f"oirl/Ant{name}-v0", targets, 300_000, steps, learner=route_settings, **checks)
-    others = dict.fromkeys(("oirl-2", "oirl-1", "airl", "optiongan"), 1)
+    checks: dict[str, Any] = {"measure": success, "maze": MAZES[name], "phase": partial(_route_phase, MAZES[name])}
+    protocol = Protocol(f"oirl/Ant{name}-v0", targets, 300_000, steps, **checks)
+    others = dict.fromkeys(("route-alone", "no-route", "oirl-1", "airl", "optiongan"), 1)
     warm = dataclasses.replace(protocol, policy_steps=500_000).jobs({"oirl-4" + POLICY_TRANSFER: 1})
     return protocol.jobs({TRUE_REWARD: 1, "oirl-4": 3, **others}) + warm
 
@@ -56,14 +56,16 @@ def share_of_true_reward(rows: Sequence[Row]) -> None:
     for row in rows:
         references = [x for x in rows if x["method"] == TRUE_REWARD and x["task"] == row["task"]]
         best, still = (np.mean([float(x[column]) for x in references]) for column in ("value", "still"))
-        row["score"] = round(float((float(row["value"]) - still) / (best - still)), 3)
+        row["score"] = round(float((float(row["value"]) - still) / (best - still or 1)), 3)
 
 
 def _draw_curves(figure: "Figure", rows: Sequence[Row], statistic: str) -> None:
     """One panel a target: the new policies' mean learning curve for each method, with the seeds' range."""
     tasks, names = (list(dict.fromkeys(row[column] for row in rows)) for column in ("task", "method"))
-    figure.set_size_inches(4 + 3.5 * len(tasks), 3.6)
-    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False).flat, tasks, strict=True):
+    n_rows, n_columns = math.ceil(len(tasks) / 4), min(len(tasks), 4)
+    figure.set_size_inches(4 + 3.5 * n_columns, 3.6 * n_rows)
+    for index, task in enumerate(tasks):
+        axes = figure.add_subplot(n_rows, n_columns, index + 1)
         for index, name in enumerate(names):
             curves = [
                 np.array(row["curve"].split(), float) for row in rows if (row["task"], row["method"]) == (task, name)
@@ -87,36 +89,44 @@ _ANTS = {name: registered(f"oirl/{name}-v0") for name in ("BigAnt", "AmputatedAn
 _GAIT = Protocol("oirl/Ant-v0", _ANTS, 300_000, 1_000_000, phase=_stride_phase)
 _GRIDS = [
     Protocol(
-        f"oirl/{name}-{source}-v0", {name: registered(f"oirl/{name}-{target}-v0")}, 60_000, 300_000, by_success=True
+        f"oirl/{name}-{source}-v0", {name: registered(f"oirl/{name}-{target}-v0")}, 60_000, 300_000, measure=success
     )
     for name, source, target in (("LavaCrossing", "M", "R"), ("FlowerMaze", "R", "T"))
 ]
-_UNSEEN = [
-    Protocol(f"{name}-v4", {f"Heavy{name}": _heavier(f"{name}-v4")}, 300_000, 300_000, learner=learner)
-    for name, learner in (("Hopper", cautious_settings), ("Reacher", None))
-]
-_IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
-_ABLATIONS: dict[str, methods.Method] = {
-    "oirl-4": methods.oirl,
-    "no-scout": partial(methods.oirl, scout_share=0.0),
-    "no-cloning": partial(methods.oirl, cloning_updates=0),
-    "no-input-penalty": partial(methods.oirl, input_penalty=0.0),
-    "no-curvature-penalty": partial(methods.oirl, curvature_penalty=0.0),
-    "no-gradient-penalty": partial(methods.oirl, gradient_penalty=0.0),
-    "no-past": partial(methods.oirl, past_share=0.0),
-    "no-centering": partial(methods.oirl, center_reward=False),
-    "last-iterate": partial(methods.oirl, n_snapshots=1),
+
+
+def _outside(name: str, reward_steps: int, policy_steps: int, measure: Measure = success) -> Protocol:
+    return Protocol(
+        f"oirl/{name}-v0", {name: registered(f"oirl/{name}-Changed-v0")}, reward_steps, policy_steps, measure
+    )
+
+
+_OUTSIDE = {
+    "PickPlace": (_outside("PickPlace", 300_000, 1_000_000), ()),
+    "PointGoal": (_outside("PointGoal", 300_000, 300_000), ()),
+    "Reacher": (_outside("Reacher", 300_000, 300_000, _nearness), ("mujoco",)),
+    "Lander": (_outside("Lander", 300_000, 1_000_000), ("Box2D",)),
+    "LanderContinuous": (_outside("LanderContinuous", 300_000, 1_000_000), ("Box2D",)),
+    "Hopper": (_outside("Hopper", 300_000, 1_000_000, true_return), ("mujoco",)),
+    "DoorKey": (_outside("DoorKey", 60_000, 500_000), ("minigrid",)),
+    "MetaWorldReach": (_outside("MetaWorldReach", 300_000, 400_000), ("metaworld",)),
 }
-_ABLATED = dataclasses.replace(_GAIT, targets={"AmputatedAnt": _ANTS["AmputatedAnt"]}, policy_steps=300_000)
+_IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
+_ON_EVERY_TASK = dict.fromkeys((TRUE_REWARD, "oirl", "oirl-1", "airl", "airl-cloned", *CONTROLS), 3)
+_ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "network"), 3)
 
 _relative = partial(Suite, draw=_draw_curves, reference=TRUE_REWARD, rescore=share_of_true_reward)
 SUITES = {
+    "outside": _relative(
+        [job for protocol, modules in _OUTSIDE.values() for job in protocol.jobs(_ON_EVERY_TASK, modules)], "mean"
+    ),
     "gait": _relative(_GAIT.jobs(_with_baselines(5))),
     "grids": Suite([job for protocol in _GRIDS for job in protocol.jobs(_with_baselines(10))], draw=_draw_curves),
     "mazes": Suite(
         _maze_jobs("Maze", 1_200_000, 2_500_000) + _maze_jobs("Push", 1_200_000, 2_000_000), "mean", _draw_curves
     ),
-    "unseen": _relative([job for protocol in _UNSEEN for job in protocol.jobs({TRUE_REWARD: 3, "oirl-4": 3})]),
     "imitation": Suite([job for protocol in _IMITATION for job in protocol.jobs({"oirl-4": 3})]),
-    "ablation": _relative(_ABLATED.jobs({TRUE_REWARD: 3, **dict.fromkeys(_ABLATIONS, 1)}, _ABLATIONS)),
+    "ablation": _relative(
+        [job for name in ("PickPlace", "Hopper") for job in _OUTSIDE[name][0].jobs(_ABLATIONS)], "mean"
+    ),
 }

@@ -4,8 +4,8 @@ import argparse
 import shlex
 
 from imitation_oirl import runs
+from imitation_oirl.algorithms.decisions import announce
 from imitation_oirl.cli import flags
-from imitation_oirl.runs.training import announce
 
 
 def add_parser(subparsers: flags.Subparsers) -> None:

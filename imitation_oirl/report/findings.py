@@ -220,7 +220,7 @@ def _reward(study: Study) -> Iterator[Finding]:
     if wins < _PREFERS:
         advice = (
             "Unless the start decides much of it, a new policy will learn little. Train for longer. If the task "
-            "depends on many inputs, lower recipe.input_penalty and recipe.curvature_penalty."
+            "is a style and not an aim, set recipe.reward to 'network'."
         )
         yield Finding(PROBLEM, "reward", "The reward does not clearly prefer the expert", evidence, advice)
         return

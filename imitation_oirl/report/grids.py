@@ -10,7 +10,6 @@ from imitation.data.types import Trajectory
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba
-from matplotlib.figure import Figure
 
 from imitation_oirl.envs.grid_observation import agent_cells, grid_space, with_agent
 from imitation_oirl.report.rewards import option_rewards
@@ -103,30 +102,3 @@ def plot_paths(
         axes.add_collection(LineCollection(list(np.stack([points[:-1], points[1:]], 1)), colors=colors, lw=1.5))
     if options is not None:
         add_option_legend(axes, np.unique(np.concatenate(options)).tolist())
-
-
-def transfer_figure(
-    source: str,
-    target: str,
-    reward: ExportedReward,
-    demos: Sequence[Trajectory],
-    options: Sequence[np.ndarray],
-    episodes: Sequence[Trajectory],
-    n_paths: int = 12,
-) -> Figure:
-    """The demonstrations by option, the learned reward on both maps, and a new policy's paths on the target."""
-    figure = Figure((13, 4), layout="constrained")
-    panels = figure.subplots(1, 4)
-    plot_paths(panels[0], source, demos[:n_paths], options[:n_paths])
-    plot_reward(panels[1], source, reward)
-    plot_reward(panels[2], target, reward)
-    plot_paths(panels[3], target, episodes[:n_paths])
-    titles = (
-        "Demonstrations, by option",
-        "Learned reward per step",
-        "The same reward, new map",
-        "New policy, trained on it",
-    )
-    for axes, title in zip(panels, titles, strict=True):
-        axes.set_title(title)
-    return figure

@@ -57,15 +57,21 @@ def reward_inputs(reward: ExportedReward) -> list[Input]:
     inputs, space = [], reward.observation_space
     for key, part in parts_of(space).items():
         name, size = "obs" if key is None else key, math.prod(part.shape)
-        if reward.spec.columns:
-            inputs += [Input(f"{name}[{column}]", key, (column,), True) for column in reward.spec.columns]
+        if key is not None and reward.spec.columns and key not in reward.spec.columns:
+            continue
+        if reward.spec.columns and key is None:
+            inputs += [Input(reward.entry_names()[column], key, (column,), True) for column in reward.spec.columns]
         elif key in picture_keys(space) or not part.shape:
             inputs.append(Input(name, key, ()))
         elif size > _MOST_INPUTS:
             inputs += [Input(f"{name}[{x.start}:{x.stop}]", key, (x,)) for x in _cuts(part.shape[0], _MOST_INPUTS // 4)]
         else:
             is_number = isinstance(part, spaces.Box)
-            inputs += [Input(f"{name}{list(index)}", key, index, is_number) for index in np.ndindex(part.shape)]
+            indices = list(np.ndindex(part.shape))
+            names = (
+                reward.entry_names(key) if is_number and reward.column_names else [f"{name}{list(x)}" for x in indices]
+            )
+            inputs += [Input(own, key, index, is_number) for own, index in zip(names, indices, strict=True)]
     return inputs + [Input("action", None, None)] * reward.uses_actions
 
 

@@ -167,7 +167,7 @@ def _page(study: Study, film: Film | None, excuse: str) -> str:
         findings=list_findings(study),
         plots={section: [_drawn(panel) for panel in group] for section, group in plots.items()},
         colors=[option_color(option) for option in range(run.settings.n_options or 1)],
-        reward_colors=[option_color(option) for option in range(study.reward.spec.n_options if study.reward else 0)],
+        reward_colors=[option_color(option) for option in range(study.reward.n_heads if study.reward else 0)],
         film=None if film is None else _film_fields(film),
         excuse=excuse,
         settings=yaml_text.dump(run.settings.as_dict()),

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 
 from imitation_oirl.report import curves, grids, influence, options, rewards, routes
 from imitation_oirl.report.findings import listed
+from imitation_oirl.report.stages import plot_levels
 from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
 from imitation_oirl.report.style import EXPERT, INK, MUTED, add_legend_above
-from imitation_oirl.rewards import ExportedReward
+from imitation_oirl.rewards import ExportedReward, StagedReward
 from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.skills import OptionLabels
 
@@ -109,10 +110,13 @@ def reward_panels(study: Study) -> Iterator[Panel]:
         return
     caption = "A dot per episode: its discounted mean, with the absorbing state after a termination."
     yield Panel("Who earns it", caption, partial(rewards.plot_pay, rates=study.pay))
+    if isinstance(reward, StagedReward):
+        levels = partial(plot_levels, reward=reward, episodes=study.shown[:_PATHS])
+        yield Panel("How far episodes get", " ".join(reward.describe()), levels)
     if grids.is_world(reward.observation_space):
         yield from _map_panels(np.asarray(study.shown[0].obs[0]), reward)
         return
-    by_option = reward.spec.n_options > 1
+    by_option = reward.n_heads > 1
     caption = "How far the reward moves when one input is taken from another step." + by_option * (
         " Bars are the exported reward, and dots the options' own."
     )
@@ -139,15 +143,21 @@ def _response_panels(
         influence.plot_response(axes, parts[index], responses[index], probes.take(slice(len(probes.acts) // 2)))
 
     whose = "the policy's" if study.is_transfer else "the demonstrated"
-    lines = "Black is the exported reward, and colours are the options'. " * (reward.spec.n_options > 1)
+    lines = "Black is the exported reward, and colours are the options'. " * (reward.n_heads > 1)
     for index, part in enumerate(parts):
         caption = "" if index else f"{lines}The band holds 90% of {whose} values."
         yield Panel(f"Reward against {part.name}", caption, partial(draw, index), "third", 2.6)
 
 
 def _named_rewards(reward: ExportedReward) -> list[tuple[str, int | None]]:
-    own = range(min(reward.spec.n_options, _MAPS)) if reward.spec.n_options > 1 else ()
-    return [("Exported reward", None), *((f"Option {option}", option) for option in own)]
+    own = range(min(reward.n_heads, _MAPS)) if reward.n_heads > 1 else ()
+    return [
+        ("Exported reward", None),
+        *(
+            (f"Stage {option + 1}" if isinstance(reward, StagedReward) else f"Option {option}", option)
+            for option in own
+        ),
+    ]
 
 
 def _map_panels(world: np.ndarray, reward: ExportedReward) -> Iterator[Panel]:

@@ -27,13 +27,10 @@ def steps_of(episodes: Sequence[Trajectory], most: int | None = None, seed: int 
 
 @th.no_grad()
 def option_rewards(reward: ExportedReward, steps: Steps) -> np.ndarray:
-    """What B steps pay, (B, 1 + K): the exported reward, and then the same with each option's g_w as its g."""
+    """What B steps pay, (B, 1 + K): the exported reward, and then each option's or stage's own."""
     paid = reward.predict_processed(*steps, done_is_terminal=True)
-    gaps = []
-    for rows in batches.chunks(steps.obs):
-        parts, squash = reward.parts(*reward.preprocess(*steps.take(rows))), reward.spec.squash
-        gaps.append((squash(parts.shared[..., None] + parts.residuals) - squash(parts.running())[..., None]).mean(0))
-    return np.column_stack([paid, paid[:, None] + reward.scale * th.cat(gaps).cpu().numpy()])
+    gaps = [reward.option_gaps(*reward.preprocess(*steps.take(rows))) for rows in batches.chunks(steps.obs)]
+    return np.column_stack([paid, paid[:, None] + th.cat(gaps).cpu().numpy()])
 
 
 def pay_rates(reward: ExportedReward, episodes: Sequence[Trajectory]) -> np.ndarray:

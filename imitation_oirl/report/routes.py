@@ -40,4 +40,6 @@ def plot_routes(
             LineCollection(list(np.stack([points[:-1], points[1:]], 1)), colors=colors, lw=0.9, rasterized=True)
         )
     axes.autoscale_view()
-    axes.set(xlabel=f"obs[{columns[0]}]", ylabel=f"obs[{columns[1]}]")
+    names = [name for key in reward.heads.encoder.vector_keys for name in reward.entry_names(key)]
+    axes.set_xlabel(names[columns[0]], parse_math=False)
+    axes.set_ylabel(names[columns[1]], parse_math=False)

@@ -1,5 +1,6 @@
 """The reward that leaves the trainer."""
 
+import abc
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,20 +10,71 @@ from gymnasium import spaces
 from imitation.rewards import reward_nets
 from torch import nn
 
-from imitation_oirl.rewards.nets import AbsorbingRewardNet, RewardHeads, RewardSpec
+from imitation_oirl.rewards.nets import AbsorbingRewardNet, Heads, LearnedRewardNet, RewardHeads, RewardSpec
 from imitation_oirl.rewards.progress import ProgressMap
 from imitation_oirl.rewards.steps import also_single_steps, plain
 from sb3_options import batches
 
 
-class ExportedReward(AbsorbingRewardNet):
-    """r(s) = sum_w p(w | s) g_w(s), averaged over snapshots from training. It is frozen and needs no option.
+class ExportedReward(LearnedRewardNet):
+    """A frozen reward that needs no option: a ``StagedReward`` or a ``NetworkReward``.
 
     On a long route a step also earns its progress, u(s') - u(s).
 
-    A step that terminates is also paid for the absorbing state after it. ``with_reward`` tells
-    terminations from time-outs. Other callers, such as imitation's ``RewardVecEnvWrapper``, pass ``done``
-    for both, so for them ``done`` counts only if the source task had terminations.
+    A step that terminates also earns the absorbing state after it. ``with_reward`` tells terminations from
+    time-outs. Other callers, such as imitation's ``RewardVecEnvWrapper``, pass ``done`` for both, so for them ``done``
+    counts only if the source task had terminations.
+
+    Attributes:
+        column_names: The names of the observation's entries, as the demonstrations gave them; or None.
+    """
+
+    column_names: list[str] | dict[str, list[str]] | None = None
+
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Space, heads: Heads, scale: float, terminates: bool
+    ) -> None:
+        super().__init__(observation_space, action_space)
+        self.heads, self.scale, self.source_terminates = heads, scale, terminates
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "ExportedReward":
+        """Stays in evaluation mode, so that no running statistics move."""
+        return super().train(False)
+
+    def entry_names(self, key: str | None = None) -> list[str]:
+        """A name for each entry of the flattened observation, or of one part of a Dict."""
+        space: Any = self.observation_space
+        size, names = spaces.flatdim(space if key is None else space[key]), self.column_names
+        given = names.get(str(key)) if isinstance(names, dict) else names
+        return list(given) if given and len(given) == size else [f"{key or 'obs'}[{index}]" for index in range(size)]
+
+    @property
+    @abc.abstractmethod
+    def n_heads(self) -> int:
+        """How many options have a reward of their own."""
+
+    @abc.abstractmethod
+    def option_gaps(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
+        """Each option's own reward less the whole one, (B, n_heads), for preprocessed steps."""
+
+    @abc.abstractmethod
+    def _rewards(self, state: Any, action: np.ndarray, next_state: Any, terminated: np.ndarray) -> np.ndarray:
+        """The rewards (B,) of raw steps."""
+
+    @also_single_steps
+    def predict_processed(
+        self, state: Any, action: Any, next_state: Any, done: Any, done_is_terminal: bool = False, **kwargs: Any
+    ) -> np.ndarray:
+        """The reward (B,) for raw steps. ``done_is_terminal`` promises that ``done`` marks no time-outs."""
+        terminated = np.asarray(done, bool) & (done_is_terminal or self.source_terminates)
+        steps = (plain(state), np.asarray(action), plain(next_state), terminated)
+        parts = (self._rewards(*(batches.take(x, chunk) for x in steps)) for chunk in batches.chunks(steps[0]))
+        return np.concatenate(list(parts))
+
+
+class NetworkReward(ExportedReward, AbsorbingRewardNet):
+    """r(s) = sum_w p(w | s) g_w(s) of the discriminator, averaged over snapshots from training.
 
     Args:
         observation_space: Raw observations of the source task.
@@ -36,6 +88,8 @@ class ExportedReward(AbsorbingRewardNet):
         offset: Added to the reward of every state, absorbing ones too, after ``scale``.
     """
 
+    heads: RewardHeads
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -48,42 +102,37 @@ class ExportedReward(AbsorbingRewardNet):
         progress: ProgressMap | None = None,
         offset: float = 0.0,
     ) -> None:
-        super().__init__(observation_space, action_space)
         with th.random.fork_rng(devices=[]):
-            self.heads = RewardHeads(observation_space, action_space, spec, len(weights["encoder.mean"]))
-        self.heads.load_state_dict(weights)
-        self.heads.progress = progress
-        self.snapshots = nn.ModuleList(user_nets)
-        self.scale, self.offset = scale, offset
-        self.source_terminates = source_terminates
-        self.requires_grad_(False).eval()
+            heads = RewardHeads(observation_space, action_space, spec, len(weights["encoder.mean"]))
+        heads.load_state_dict(weights)
+        heads.progress = progress
+        super().__init__(observation_space, action_space, heads, scale, source_terminates)
+        self.snapshots, self.offset = nn.ModuleList(user_nets).requires_grad_(False).eval(), offset
 
     @property
     def user_nets(self) -> list[Any]:
         return list(self.snapshots)
 
-    def train(self, mode: bool = True) -> "ExportedReward":
-        """Stays in evaluation mode, so that no running statistics move."""
-        return super().train(False)
+    @property
+    def n_heads(self) -> int:
+        return self.spec.n_options
+
+    def option_gaps(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
+        parts, squash = self.parts(state, action, next_state, done), self.spec.squash
+        gaps = squash(parts.shared[..., None] + parts.residuals) - squash(parts.running())[..., None]
+        return self.scale * gaps.mean(0)
 
     def forward(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
         rewards = self.spec.squash(self.parts(state, action, next_state, done).running())
         done = done * self.source_terminates
-        rewards = rewards + self.heads.progress_pay(state, next_state, done)
+        rewards = rewards + self.heads.progress_reward(state, next_state, done)
         if done.any():
             final = next_state if self.spec.final_obs_known else state
             no_action = self._prepare(self._no_actions(len(done)), self.action_space)
-            absorbed = self.parts(final, no_action, final, 0 * done).absorbed_pay(self.spec.has_goals)
+            absorbed = self.parts(final, no_action, final, 0 * done).absorbed_reward(self.spec.has_goals)
             rewards = rewards + done * self.spec.absorbing_steps * absorbed
-        return self.scale * rewards.mean(0) + self.offset * (1 + self.spec.absorbing_steps * done)
+        return self.scale * rewards.mean(0) + self.offset * self.spec.steps_earned(done)
 
-    @also_single_steps
-    def predict_processed(
-        self, state: Any, action: Any, next_state: Any, done: Any, done_is_terminal: bool = False, **kwargs: Any
-    ) -> np.ndarray:
-        """The reward (B,) for raw steps. ``done_is_terminal`` promises that ``done`` marks no time-outs."""
-        terminated = np.asarray(done, bool) & (done_is_terminal or self.source_terminates)
-        steps = (plain(state), np.asarray(action), plain(next_state), terminated)
-        rewards = [self.pay(*(batches.take(x, rows) for x in steps)) for rows in batches.chunks(steps[0])]
-        offsets = self.offset * (1 + self.spec.absorbing_steps * terminated.astype(np.float32))
-        return self.scale * np.concatenate(rewards) + offsets
+    def _rewards(self, state: Any, action: np.ndarray, next_state: Any, terminated: np.ndarray) -> np.ndarray:
+        offsets = self.offset * self.spec.steps_earned(terminated.astype(np.float32))
+        return self.scale * self.unshaped_rewards(state, action, next_state, terminated) + offsets

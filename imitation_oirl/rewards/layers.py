@@ -21,8 +21,10 @@ _LARGE_IMAGE = 36
 _CLIP = 10.0
 
 
-def has_columns(space: spaces.Space, columns: Sequence[int]) -> bool:
-    """Whether observations are vectors that have these entries."""
+def has_columns(space: spaces.Space, columns: Sequence[Any]) -> bool:
+    """Whether observations are vectors that have these entries, or Dicts that have these keys."""
+    if isinstance(columns[0], str):
+        return isinstance(space, spaces.Dict) and set(columns) <= set(space.keys())
     return isinstance(space, spaces.Box) and len(space.shape) == 1 and max(columns) < space.shape[0]
 
 
@@ -30,19 +32,26 @@ class Encoder(nn.Module):
     """Turns preprocessed observations into one flat vector, (B, size), and standardises that.
 
     Vectors come first in it, then each image or grid, channels first. With ``columns``, it keeps only those
-    entries of a vector observation.
+    entries of a vector observation, or those keys of a Dict.
     """
 
     mean: th.Tensor
     std: th.Tensor
 
-    def __init__(self, space: spaces.Space, members: int, columns: Sequence[int] | None = None) -> None:
+    def __init__(self, space: Any, members: int, columns: Sequence[Any] | None = None) -> None:
         super().__init__()
-        self.columns = None if columns is None else list(columns)
-        if self.columns is not None:
-            if not has_columns(space, self.columns):
-                raise ValueError(f"columns={columns} needs vector observations with those entries, not {space}.")
-            space = spaces.Box(-1, 1, (len(self.columns),))
+        if columns is not None and not has_columns(space, columns):
+            kind = (
+                "Dict observations with those keys"
+                if isinstance(columns[0], str)
+                else "vector observations with those entries"
+            )
+            raise ValueError(f"columns={columns} needs {kind}, not {space}.")
+        self.columns = None
+        if columns is not None and isinstance(space, spaces.Dict):
+            space = spaces.Dict({key: space[key] for key in columns})
+        elif columns is not None:
+            self.columns, space = list(columns), spaces.Box(-1, 1, (len(columns),))
         parts: dict[Any, Any] = dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
         self.grids = nn.ModuleList()
         self.vector_keys: list[Any] = []
@@ -65,6 +74,7 @@ class Encoder(nn.Module):
         vector_size = sum(int(preprocessing.get_flattened_obs_dim(parts[key])) for key in self.vector_keys)
         self.sizes = [vector_size, *map(math.prod, self.picture_shapes)]
         self.only_grids = len(self.grids) == len(parts)
+        self.has_images = len(self.grids) < len(self.picture_keys)
         self.continuous = [
             isinstance(parts[key], spaces.Box)
             for key in self.vector_keys
@@ -78,7 +88,8 @@ class Encoder(nn.Module):
         """The entries of ``flatten``'s vector that are continuous, and that the encoder keeps."""
         return self.columns or [index for index, continuous in enumerate(self.continuous) if continuous]
 
-    def _kept(self, state: Any) -> th.Tensor:
+    def kept(self, state: Any) -> th.Tensor:
+        """``flatten``, less the entries that ``columns`` leaves out."""
         return self.flatten(state) if self.columns is None else state[:, self.columns]
 
     def flatten(self, state: Any) -> th.Tensor:
@@ -96,7 +107,7 @@ class Encoder(nn.Module):
 
     def forward(self, state: Any) -> th.Tensor:
         """(M, B, size)."""
-        flat = self._kept(state)
+        flat = self.kept(state)
         if self.only_grids:
             return flat.expand(len(self.mean), -1, -1)
         return ((flat - self.mean) / self.std).clamp_(-_CLIP, _CLIP)
@@ -109,7 +120,7 @@ class Encoder(nn.Module):
         """Moves the statistics part of the way to a batch's. One-hot inputs stay as they are."""
         if self.only_grids:
             return
-        vector, *pictures = self._kept(state).split(self.sizes, 1)
+        vector, *pictures = self.kept(state).split(self.sizes, 1)
         continuous = vector.new_tensor(self.continuous, dtype=th.bool)
         means, stds = (
             [vector.mean(0) * continuous],

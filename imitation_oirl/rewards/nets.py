@@ -42,8 +42,8 @@ class RewardSpec:
     """Hidden widths of a separate net for the gate. By default it shares the reward's layers."""
     sigmoid: bool = False
     """Whether the reward is the discriminator's probability, as in OptionGAN, and not its logit."""
-    columns: tuple[int, ...] | None = None
-    """The entries of a vector observation that it sees. By default, all."""
+    columns: tuple[Any, ...] | None = None
+    """The entries of a vector observation, or the keys of a Dict, that it sees. By default, all."""
 
     def squash(self, logits: th.Tensor) -> th.Tensor:
         """The reward for a discriminator's logits."""
@@ -53,6 +53,10 @@ class RewardSpec:
     def absorbing_steps(self) -> float:
         """gamma + gamma^2 + ...: how many steps' reward the absorbing state is worth."""
         return min(self.gamma / max(1 - self.gamma, 1e-9), _MAX_ABSORBING_STEPS) if self.absorbing else 0.0
+
+    def steps_earned(self, terminated: Any) -> Any:
+        """How many steps' reward each step earns: its own, and the absorbing state's where it terminates."""
+        return 1 + self.absorbing_steps * terminated
 
 
 class RewardParts(NamedTuple):
@@ -77,7 +81,7 @@ class RewardParts(NamedTuple):
         """The reward per step of an absorbing state, (M, B)."""
         return self.shared + self.ending
 
-    def absorbed_pay(self, has_goals: bool) -> th.Tensor:
+    def absorbed_reward(self, has_goals: bool) -> th.Tensor:
         """``absorbed``, as a learner is paid it.
 
         Where there is a goal, losing it is already the price of any other ending. Such an ending then pays
@@ -90,14 +94,31 @@ class RewardParts(NamedTuple):
         return RewardParts(*(part[:, index] for part in self))
 
 
-class RewardHeads(nn.Module):
-    """The encoder, the tower that gives ``RewardParts``, and on a long route its ``ProgressMap``."""
+class Heads(nn.Module):
+    """What every reward's layers have: settings, an encoder, and on a long route its ``ProgressMap``."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, spec: RewardSpec, members: int = 1):
+    encoder: Encoder
+
+    def __init__(self, spec: RewardSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.encoder = Encoder(observation_space, members, spec.columns)
         self.progress: ProgressMap | None = None
+
+    def progress_reward(self, state: Any, next_state: Any, terminated: th.Tensor) -> th.Tensor | float:
+        """What preprocessed steps earn by moving along the route, (B,); or 0 without one."""
+        if self.progress is None:
+            return 0.0
+        # The toll for straying goes on in an absorbing state, or dying would be a way to dodge it.
+        stay = self.spec.steps_earned(terminated)
+        return self.progress.reward(self.encoder.flatten(state), self.encoder.flatten(next_state), stay)
+
+
+class RewardHeads(Heads):
+    """A network that gives ``RewardParts``."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, spec: RewardSpec, members: int = 1):
+        super().__init__(spec)
+        self.encoder = Encoder(observation_space, members, spec.columns)
         n_extra = int(preprocessing.get_flattened_obs_dim(action_space)) if spec.use_action else 0
         self.tower = Tower(self.encoder, n_extra, spec.net_arch, spec.activation, 2 + 2 * spec.n_options, members)
         self.gate: Any = spec.gate_arch and Tower(
@@ -111,14 +132,6 @@ class RewardHeads(nn.Module):
         distinct, index = self.encoder.distinct(state)
         parts = self.from_encoded(self.encoder(distinct), None)
         return parts if distinct is state else parts.rows(index)
-
-    def progress_pay(self, state: Any, next_state: Any, terminated: th.Tensor) -> th.Tensor | float:
-        """What preprocessed steps earn by moving along the route, (B,); or 0 without one."""
-        if self.progress is None:
-            return 0.0
-        # The toll for straying goes on in an absorbing state, or dying would be a way to dodge it.
-        stay = 1 + self.spec.absorbing_steps * terminated
-        return self.progress.pay(self.encoder.flatten(state), self.encoder.flatten(next_state), stay)
 
     def from_encoded(self, encoded: th.Tensor, action: Any, shared: th.Tensor | None = None) -> RewardParts:
         """``shared`` (M, B), the output of a user's net, takes the place of the tower's own."""
@@ -145,15 +158,10 @@ def layers_of(net: reward_nets.RewardNet) -> list[reward_nets.RewardNet]:
     return [net, *layers_of(net.base)] if isinstance(net, reward_nets.RewardNetWrapper) else [net]
 
 
-class AbsorbingRewardNet(reward_nets.RewardNet):
-    """What the training reward and the exported one have in common.
+class LearnedRewardNet(reward_nets.RewardNet):
+    """imitation's interface, for any of this library's rewards and any observations."""
 
-    A termination leads to an absorbing state that pays a learned reward for ever, so a reward's
-    arbitrary constant favours neither living nor dying (Kostrikov et al. 2019). The step that
-    terminates is paid that whole discounted sum.
-    """
-
-    heads: RewardHeads
+    heads: Heads
 
     @property
     def spec(self) -> RewardSpec:
@@ -163,7 +171,7 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
     @property
     def user_nets(self) -> list[reward_nets.RewardNet]:
         """One unshaped net of the user's per member, or none."""
-        raise NotImplementedError
+        return []
 
     @property
     def uses_actions(self) -> bool:
@@ -184,6 +192,9 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
 
     def prepare_obs(self, obs: Any) -> Any:
         """Raw observations, preprocessed for the heads."""
+        obs = plain(obs)
+        if self.spec.columns and isinstance(obs, dict):  # A target may have other keys besides.
+            obs = {key: obs[key] for key in self.spec.columns}
         return self._prepare(obs, self.observation_space)
 
     def preprocess(self, state: Any, action: Any, next_state: Any, done: Any) -> Any:
@@ -206,6 +217,17 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
     def predict(self, state: Any, action: Any, next_state: Any, done: Any) -> np.ndarray:
         return self.predict_th(state, action, next_state, done).cpu().numpy()
 
+
+class AbsorbingRewardNet(LearnedRewardNet):
+    """What the discriminator and its export have in common.
+
+    A termination leads to an absorbing state that pays a learned reward for ever, so a reward's
+    arbitrary constant favours neither living nor dying (Kostrikov et al. 2019). The step that
+    terminates is paid that whole discounted sum.
+    """
+
+    heads: RewardHeads
+
     def parts(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> RewardParts:
         """The unshaped outputs for preprocessed rows."""
         shared = [net(state, action, next_state, done) for net in self.user_nets]
@@ -217,7 +239,7 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
         return final, self._no_actions(done.sum()), final, np.zeros(done.sum(), bool)
 
     @th.no_grad()
-    def pay(
+    def unshaped_rewards(
         self, state: Any, action: np.ndarray, next_state: Any, terminated: np.ndarray, options: np.ndarray | None = None
     ) -> np.ndarray:
         """The unshaped reward (B,) for raw steps, with the absorbing state's worth where they terminate."""
@@ -225,12 +247,12 @@ class AbsorbingRewardNet(reward_nets.RewardNet):
         logits = self._processed_parts(state, action, next_state, terminated).running(chosen)
         paid = self.spec.squash(logits).mean(0)
         if self.heads.progress is not None:
-            paid += self.heads.progress_pay(
+            paid += self.heads.progress_reward(
                 self.prepare_obs(state), self.prepare_obs(next_state), paid.new_tensor(terminated)
             )
         rewards = paid.cpu().numpy()
         if self.spec.absorbing and terminated.any():
-            absorbed = self._processed_parts(*self.absorbing_rows(state, next_state, terminated)).absorbed_pay(
+            absorbed = self._processed_parts(*self.absorbing_rows(state, next_state, terminated)).absorbed_reward(
                 self.spec.has_goals
             )
             rewards[terminated] += self.spec.absorbing_steps * absorbed.mean(0).cpu().numpy()
@@ -295,18 +317,20 @@ class OptionRewardNet(AbsorbingRewardNet):
         """f_w for the given options (B,), else its mean under the gate; and the pay for progress."""
         running = self.parts(state, action, next_state, done).running(options)[0]
         return (
-            running + self.shaping(state, action, next_state, done) + self.heads.progress_pay(state, next_state, done)
+            running
+            + self.shaping(state, action, next_state, done)
+            + self.heads.progress_reward(state, next_state, done)
         )
 
     @th.no_grad()
-    def pay_shaped(
+    def shaped_rewards(
         self, state: Any, action: np.ndarray, next_state: Any, terminated: np.ndarray, options: np.ndarray | None = None
     ) -> np.ndarray:
-        """``pay`` with shaping: what the generator trains on."""
+        """``unshaped_rewards`` with shaping: what the generator trains on."""
         if self.user_net is None:
             shaping = self.shaping(*self.preprocess(state, action, next_state, terminated)).cpu().numpy()
         else:
             rows = (state, action, next_state, terminated)
             shaping = self.user_net.predict_processed(*rows)
             shaping = shaping - self._unshaped[0].predict_processed(*rows, update_stats=False)
-        return self.pay(state, action, next_state, terminated, options) + shaping
+        return self.unshaped_rewards(state, action, next_state, terminated, options) + shaping

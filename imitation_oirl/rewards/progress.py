@@ -80,7 +80,7 @@ class ProgressMap(nn.Module):
         level, squared = self._locate(flat)
         return level - self.detour * squared.sqrt()
 
-    def pay(self, flat: th.Tensor, next_flat: th.Tensor, stay: th.Tensor) -> th.Tensor:
+    def reward(self, flat: th.Tensor, next_flat: th.Tensor, stay: th.Tensor) -> th.Tensor:
         """u(s') - u(s) in logits, (B,), less a toll for each of the ``stay`` steps (B,) that s' is off the route.
 
         A gain in level counts only near the route, and only up to ``fastest``. So a short cut earns little, since

@@ -16,15 +16,16 @@ from imitation.rewards import reward_nets
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.rewards import stock_nets
-from imitation_oirl.rewards.exported import ExportedReward
+from imitation_oirl.rewards.exported import ExportedReward, NetworkReward
 from imitation_oirl.rewards.nets import RewardSpec, without_shaping
 from imitation_oirl.rewards.progress import ProgressMap
 from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
+from imitation_oirl.rewards.staged import StagedReward, StageHeads
 from imitation_oirl.rewards.stored_spaces import build_space, describe_space
 from imitation_oirl.rewards.wrapper import check_fit
 
 FORMAT = "sb3-oirl reward"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 2**31
 
 
@@ -40,7 +41,9 @@ def save_reward(reward: ExportedReward, path: str | os.PathLike[str]) -> None:
         "action_space": describe_space(reward.action_space, "action_space", arrays),
         "spec": dataclasses.asdict(reward.spec),
         "scale": reward.scale,
-        "offset": reward.offset,
+        "staged": isinstance(reward, StagedReward),
+        "column_names": reward.column_names,
+        "offset": reward.offset if isinstance(reward, NetworkReward) else 0.0,
         "progress": reward.heads.progress and reward.heads.progress.arguments(),
         "source_terminates": reward.source_terminates,
         "user_net": stock_nets.describe(reward.user_nets[0]) if reward.user_nets else None,
@@ -69,7 +72,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nd
         newer = description["version"] > FORMAT_VERSION
     if newer:
         raise ValueError(f"{path} has format version {description['version']}. Upgrade sb3-oirl to open it.")
-    return ({"offset": 0.0, "progress": None} if description["version"] == 1 else {}) | description, arrays
+    return {"offset": 0.0, "progress": None, "staged": False, "column_names": None} | description, arrays
 
 
 def load_reward(
@@ -100,19 +103,24 @@ def load_reward(
         settings: Any = {name: tuple(x) if isinstance(x, list) else x for name, x in description["spec"].items()}
         spec = RewardSpec(**settings)
         heads, user_net = weights("heads."), description["user_net"]
-        n_members = len(heads["encoder.mean"])
     user_nets = []
     if user_net is not None:
         template = stock_nets.build(user_net, observations, actions) if reward_net is None else reward_net
-        for member in range(n_members):
+        for member in range(len(heads["encoder.mean"])):
             user_nets.append(copy.deepcopy(without_shaping(template)))
             user_nets[-1].load_state_dict(weights(f"snapshots.{member}."))
     with _naming_damage(path):
         scale, source_terminates = description["scale"], description["source_terminates"]
         progress, offset = description["progress"] and ProgressMap(**description["progress"]), description["offset"]
-        reward = ExportedReward(
-            observations, actions, spec, heads, user_nets, scale, source_terminates, progress, float(offset)
-        )
+        reward: ExportedReward
+        if not description["staged"]:
+            reward = NetworkReward(
+                observations, actions, spec, heads, user_nets, scale, source_terminates, offset=float(offset)
+            )
+        else:
+            stages = StageHeads.restored(observations, spec, heads)
+            reward = StagedReward(observations, actions, stages, scale, source_terminates)
+        reward.heads.progress, reward.column_names = progress, description["column_names"]
     if env is not None:
         check_fit(reward, split_stack(as_vec_env(env))[0])
     return reward.to(device)

@@ -121,7 +121,9 @@ def check_fit(reward: reward_nets.RewardNet, venv: VecEnv) -> None:
     """Refuses an environment whose raw observations, or whose actions if they matter, the reward cannot read."""
     pairs = [("observations", reward.observation_space, venv.observation_space)]
     if isinstance(reward, ExportedReward) and reward.spec.columns and has_columns(pairs[0][2], reward.spec.columns):
-        pairs.clear()  # The other columns may differ, even in number.
+        # The other columns may differ, even in number.
+        keys = [key for key in reward.spec.columns if isinstance(key, str)]
+        pairs = [(f"observations[{key!r}]", pairs[0][1][key], pairs[0][2][key]) for key in keys]  # type: ignore[index]
     if getattr(reward, "uses_actions", getattr(layers_of(reward)[-1], "use_action", True)):
         pairs.append(("actions", reward.action_space, venv.action_space))
     for name, learned, offered in pairs:
@@ -155,6 +157,16 @@ def _cached(reward_fn: RewardFn) -> RewardFn:
     return cached
 
 
+def reward_fn_of(reward: reward_nets.RewardNet) -> RewardFn:
+    """A frozen reward as a function of raw steps."""
+    keywords: Any = {"done_is_terminal": True} if isinstance(reward, ExportedReward) else {"update_stats": False}
+
+    def reward_fn(steps: Steps, options: np.ndarray | None) -> np.ndarray:
+        return reward.predict_processed(*steps, **keywords)
+
+    return reward_fn
+
+
 def with_reward(env: AnyEnv, reward: reward_nets.RewardNet) -> VecEnv:
     """An environment that gives a learned reward, for any SB3 algorithm.
 
@@ -167,10 +179,6 @@ def with_reward(env: AnyEnv, reward: reward_nets.RewardNet) -> VecEnv:
     """
     raw, above = split_stack(as_vec_env(env))
     check_fit(reward, raw)
-    keywords: Any = {"done_is_terminal": True} if isinstance(reward, ExportedReward) else {"update_stats": False}
-
-    def reward_fn(steps: Steps, options: np.ndarray | None) -> np.ndarray:
-        return reward.predict_processed(*steps, **keywords)
-
+    reward_fn = reward_fn_of(reward)
     repeats = isinstance(reward, ExportedReward) and is_symbolic_grid(raw.observation_space)
     return rebuild_stack(LearnedRewardEnv(raw, _cached(reward_fn) if repeats else reward_fn), above)

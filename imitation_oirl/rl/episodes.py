@@ -11,7 +11,12 @@ from sb3_options.vector_env import final_observation
 
 
 def run_episodes(
-    policy: Any, venv: VecEnv, n_episodes: int, deterministic: bool = True, vec_normalize: VecNormalize | None = None
+    policy: Any,
+    venv: VecEnv,
+    n_episodes: int,
+    deterministic: bool = True,
+    vec_normalize: VecNormalize | None = None,
+    last_infos: list[dict[str, Any]] | None = None,
 ) -> list[TrajectoryWithRew]:
     """Runs a policy with its state. Each copy gives an equal share, so short episodes are not favoured.
 
@@ -21,6 +26,7 @@ def run_episodes(
         n_episodes: How many.
         deterministic: Whether to take the likeliest actions.
         vec_normalize: What normalised the policy's observations in training. An option policy knows its own.
+        last_infos: If given, it gets each episode's last ``info``.
     """
     normalizer = vec_normalize or getattr(getattr(policy, "policy", policy), "vec_normalize", None)
     wanted = [(n_episodes + index) // venv.num_envs for index in range(venv.num_envs)]
@@ -42,5 +48,7 @@ def run_episodes(
                 episodes.append(
                     TrajectoryWithRew(observations, np.array(taken), None, terminal, np.array(earned, float))
                 )
+                if last_infos is not None:
+                    last_infos.append(infos[index])
                 running[index], wanted[index] = [], wanted[index] - 1
     return episodes

@@ -7,10 +7,10 @@ from gymnasium import spaces
 from imitation.rewards import reward_nets
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
 from imitation_oirl.rewards.wrapper import with_reward
-from imitation_oirl.rl.presets import cold_settings, learner_settings, policy_name
-from imitation_oirl.rl.recording import RecordingEnv
+from imitation_oirl.rl.presets import is_vector, learner_settings, policy_name, scout_settings
 from sb3_options import OptionPolicy, OptionPPO
 
 
@@ -22,7 +22,7 @@ def new_learner(
     start_from: OptionPolicy | None = None,
     **kwargs: Any,
 ) -> OptionPPO:
-    """An untrained flat PPO with settings that suit most small tasks, on normalised rewards and vectors.
+    """An untrained flat PPO with the reward's discount, on normalised rewards and vectors.
 
     Args:
         env: The task.
@@ -33,7 +33,8 @@ def new_learner(
         **kwargs: Changes to OptionPPO's arguments.
     """
     venv = split_stack(as_vec_env(env))[0]
-    kwargs = learner_settings(venv, reward, **kwargs)
+    discount = {"gamma": reward.spec.gamma} if isinstance(reward, ExportedReward) else {}
+    kwargs = learner_settings(venv, **discount | kwargs)
     venv = venv if reward is None else with_reward(venv, reward)
     if start_from is None:
         return cold_learner(venv, True, seed=seed, **kwargs)
@@ -47,11 +48,13 @@ def _warm_learner(venv: VecEnv, source: OptionPolicy, **kwargs: Any) -> OptionPP
     design = source._get_constructor_parameters()
     for name in ("observation_space", "action_space", "lr_schedule", "use_sde", "n_options"):
         del design[name]
+    design["critic_activation_fn"] = kwargs["policy_kwargs"].get("critic_activation_fn")
     if not source.use_sde:
         design["log_std_init"] = kwargs["policy_kwargs"].get("log_std_init", 0.0)
     normalizer = source.vec_normalize
     statistics = normalizer is not None and normalizer.norm_obs
-    venv = VecNormalize(venv, norm_obs=statistics, norm_obs_keys=normalizer.norm_obs_keys if normalizer else None)
+    keys = normalizer.norm_obs_keys if normalizer else None
+    venv = VecNormalize(venv, norm_obs=statistics, norm_obs_keys=keys, gamma=kwargs.get("gamma", 0.99))
     if normalizer is not None and statistics:
         venv.obs_rms = copy.deepcopy(normalizer.obs_rms)
     given: dict[str, Any] = {"n_options": source.n_options, "use_sde": source.use_sde, "policy_kwargs": design}
@@ -67,17 +70,17 @@ def _warm_learner(venv: VecEnv, source: OptionPolicy, **kwargs: Any) -> OptionPP
 
 
 def cold_learner(venv: VecEnv, normalize_rewards: bool, **changes: Any) -> OptionPPO:
-    """An untrained learner with ``cold_settings``, on standardised vectors."""
-    policy = policy_name(venv.observation_space)
-    vectors = policy == "MlpPolicy" and isinstance(venv.observation_space, spaces.Box)
-    if vectors or normalize_rewards:
-        venv = VecNormalize(venv, norm_obs=vectors, norm_reward=normalize_rewards)
-    return OptionPPO(policy, venv, **cold_settings(venv, **changes))
+    """An untrained learner with ``learner_settings``, on standardised vectors."""
+    space, settings = venv.observation_space, learner_settings(venv, **changes)
+    keys = [key for key, part in space.items() if is_vector(part)] if isinstance(space, spaces.Dict) else None
+    if normalize_rewards:
+        gamma, vectors = settings.get("gamma", 0.99), is_vector(space) or bool(keys)
+        venv = VecNormalize(venv, norm_obs=vectors, norm_obs_keys=keys or None, gamma=gamma)
+    elif is_vector(space):
+        venv = VecNormalize(venv, norm_reward=False)
+    return OptionPPO(policy_name(space), venv, **settings)
 
 
-def make_scout(generator: OptionPPO, env: RecordingEnv, changes: dict[str, Any]) -> OptionPPO:
-    """A ``cold_learner`` with the generator's discount, whose rollouts fit into the generator's."""
-    longest = max(32, (2048 if isinstance(env.action_space, spaces.Box) else 1024) // env.num_envs)
-    n_steps = max(n for n in range(1, longest + 1) if generator.n_steps % n == 0)
-    shared = {"n_steps": n_steps if n_steps >= 16 else generator.n_steps, "gamma": generator.gamma}
-    return cold_learner(env, normalize_rewards=False, device=generator.device, **shared | changes)
+def make_scout(generator: OptionPPO, env: VecEnv, changes: dict[str, Any], normalize_rewards: bool) -> OptionPPO:
+    """A ``cold_learner`` with ``scout_settings``."""
+    return cold_learner(env, normalize_rewards, **scout_settings(generator, **changes))

@@ -1,19 +1,21 @@
 """The settings of the generator, the scout and new learners."""
 
+import math
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
-from imitation.rewards import reward_nets
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.demos.environment import find_time_limit
-from imitation_oirl.rewards import ExportedReward
+from sb3_options import OptionPPO
 from sb3_options.layers import is_symbolic_grid
 
-EXPLORING_ENTROPY = 0.25
-_LONGEST_EPISODE = 1000
+_CONTINUOUS_ENTROPY, _DISCRETE_ENTROPY = 0.002, 0.02
+_SCOUT_ENTROPY = 0.25
+"""A discrete scout that has found out what is deadly would otherwise stand still, and find nothing more."""
 
 
 def policy_name(space: spaces.Space) -> str:
@@ -21,6 +23,11 @@ def policy_name(space: spaces.Space) -> str:
     if isinstance(space, spaces.Dict):
         return "MultiInputPolicy"
     return "CnnPolicy" if is_image_space(space) or is_symbolic_grid(space) else "MlpPolicy"
+
+
+def is_vector(space: spaces.Space) -> bool:
+    """Whether a space holds measurements, and not a picture or categories."""
+    return isinstance(space, spaces.Box) and policy_name(space) == "MlpPolicy"
 
 
 def generator_settings(venv: VecEnv) -> dict[str, Any]:
@@ -35,33 +42,12 @@ def generator_settings(venv: VecEnv) -> dict[str, Any]:
     }
 
 
-def cold_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
-    """OptionPPO's arguments for a flat learner that learns small tasks quickly.
-
-    Discrete actions get a large entropy bonus: a learner that has found out what is deadly would
-    otherwise stand still before it has found the goal.
-    """
-    continuous = isinstance(venv.action_space, spaces.Box)
-    settings: dict[str, Any] = {
-        "n_options": 1,
-        "n_steps": max(32, (4096 if continuous else 1024) // venv.num_envs),
-        "n_epochs": 8 if continuous else 4,
-        "learning_rate": 1e-3,
-        "ent_coef": 0.0 if continuous else EXPLORING_ENTROPY,
-        "policy_kwargs": {"log_std_init": -0.5},
-        **changes,
-    }
-    size = settings["n_steps"] * venv.num_envs
-    settings.setdefault("batch_size", min(n for n in range(min(size, 256), size + 1) if size % n == 0))
-    return settings
-
-
-def _decaying_rate(progress_remaining: float) -> float:
+def _falling_rate(progress_remaining: float) -> float:
     return 1e-3 * progress_remaining + 1e-5
 
 
-def _late_decaying_rate(progress_remaining: float) -> float:
-    return _decaying_rate(min(1.0, progress_remaining / 0.4))
+def _late_falling_rate(progress_remaining: float) -> float:
+    return _falling_rate(min(1.0, progress_remaining / 0.4))
 
 
 def _cautious_rate(progress_remaining: float) -> float:
@@ -70,32 +56,43 @@ def _cautious_rate(progress_remaining: float) -> float:
 
 def _fading_entropy(progress_remaining: float) -> float:
     """Explores for half of the run, and then commits, so that the likeliest actions do not go round in circles."""
-    return float(np.interp(progress_remaining, [0.2, 0.5], [0.0, EXPLORING_ENTROPY]))
+    return float(np.interp(progress_remaining, [0.2, 0.5], [0.0, _DISCRETE_ENTROPY]))
 
 
 def cautious_settings(venv: VecEnv) -> dict[str, Any]:
-    """For bodies that have to balance, such as Hopper and Walker2d. With the quick settings they lunge and fall."""
-    rollout = {"n_steps": max(32, 2048 // venv.num_envs), "batch_size": 64}
-    return {**rollout, "learning_rate": _cautious_rate, "gae_lambda": 0.95, "policy_kwargs": {}}
+    """Smaller and more frequent updates than ``new_learner``'s own. The Hopper and Walker2d experts use them."""
+    rollout = {"n_steps": max(32, 2048 // venv.num_envs), "batch_size": 64, "ent_coef": 0.0}
+    return {**rollout, "learning_rate": _cautious_rate, "policy_kwargs": {}}
 
 
-def route_settings(venv: VecEnv) -> dict[str, Any]:
-    """What a learner with continuous actions needs on a long route, where each stretch calls for other behaviour.
+def learner_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
+    """OptionPPO's arguments for a flat learner, which depend only on the spaces and the time limit.
 
-    Each rollout covers whole episodes, or learning one stretch would undo another. Gentler noise keeps a body
-    from falling over for the rest of its episode, and the entropy bonus leaves some for the last stretch.
+    A rollout covers whole episodes where it can, or learning one stretch of them would undo another. The critic has
+    ReLUs: with tanh it cannot tell a lunge from a hop.
     """
-    if not isinstance(venv.action_space, spaces.Box):
-        return {}
-    episode = min(find_time_limit(venv) or _LONGEST_EPISODE, _LONGEST_EPISODE)
-    n_steps = episode * max(1, round(8192 / (episode * venv.num_envs)))
-    return {"n_steps": n_steps, "gae_lambda": 0.8, "ent_coef": 0.002, "policy_kwargs": {"log_std_init": -1.0}}
+    grid = policy_name(venv.observation_space) == "CnnPolicy"
+    steps = 1024 if grid else int(np.clip((find_time_limit(venv) or 0) * venv.num_envs, 4096, 8192))
+    discrete = not isinstance(venv.action_space, spaces.Box)
+    settings: dict[str, Any] = {
+        "n_options": 1,
+        "n_steps": max(32, 2 ** round(math.log2(steps)) // venv.num_envs),
+        "n_epochs": 4 if grid else 8,
+        "learning_rate": _late_falling_rate if discrete else _falling_rate,
+        "ent_coef": _fading_entropy if discrete else _CONTINUOUS_ENTROPY,
+        "policy_kwargs": {"log_std_init": -0.5, "critic_activation_fn": th.nn.ReLU},
+        **changes,
+    }
+    size = settings["n_steps"] * venv.num_envs
+    settings.setdefault("batch_size", min(n for n in range(min(size, 256), size + 1) if size % n == 0))
+    return settings
 
 
-def learner_settings(venv: VecEnv, reward: reward_nets.RewardNet | None, **changes: Any) -> dict[str, Any]:
-    """The arguments that ``new_learner`` gives OptionPPO."""
-    if isinstance(reward, ExportedReward) and reward.heads.progress is not None:
-        changes = route_settings(venv) | changes
-    if isinstance(venv.action_space, spaces.Box):
-        return cold_settings(venv, **{"learning_rate": _decaying_rate, "gae_lambda": 0.9} | changes)
-    return cold_settings(venv, **{"learning_rate": _late_decaying_rate, "ent_coef": _fading_entropy} | changes)
+def scout_settings(generator: OptionPPO, **changes: Any) -> dict[str, Any]:
+    """Changes to ``learner_settings`` for a learner that never settles, and whose rollouts fit into the generator's."""
+    discrete = not isinstance(generator.action_space, spaces.Box)
+    longest = max(32, (1024 if discrete else 2048) // generator.n_envs)
+    n_steps = max(n for n in range(1, longest + 1) if generator.n_steps % n == 0)
+    settings = {"n_steps": n_steps if n_steps >= 16 else generator.n_steps, "gamma": generator.gamma}
+    steady = {"learning_rate": 1e-3, "ent_coef": _SCOUT_ENTROPY if discrete else _CONTINUOUS_ENTROPY}
+    return settings | steady | {"device": generator.device} | changes

@@ -152,7 +152,7 @@ def make_learner(
     defaults: dict[str, Any] = {"gamma": gamma}
     with _blaming_settings(settings):
         if kind is OptionPPO:
-            defaults["policy_kwargs"] = learner_settings(venv, reward)["policy_kwargs"]  # To merge the user's with.
+            defaults["policy_kwargs"] = learner_settings(venv)["policy_kwargs"]  # To merge the user's with.
             return new_learner(venv, reward, start_from=start_from, **_arguments(kind, settings, venv, defaults))
         defaults["policy"] = _policy_alias(kind, venv)
         if issubclass(kind, OffPolicyAlgorithm):

@@ -156,7 +156,7 @@ def read_settings(path: values.PathLike) -> dict[str, Any]:
     """What a YAML file says. The recipe in a run's own settings may be that of an earlier release."""
     content, file = yaml_text.read(path), Path(path)
     stored = file.name == files.SETTINGS and file.with_name(files.STATUS).exists()
-    if stored and isinstance(content.get("recipe"), dict) and hasattr(Recipe, "from_stored"):
+    if stored and isinstance(content.get("recipe"), dict):
         with naming_damage(file):
             content["recipe"] = values.plain(dataclasses.asdict(Recipe.from_stored(content["recipe"])))
     return content

@@ -3,16 +3,15 @@
 import contextlib
 import dataclasses
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from imitation.data.types import Trajectory
 from stable_baselines3.common.vec_env import VecEnv
-from tqdm.auto import tqdm
 
 from imitation_oirl.algorithms import OIRL, Recipe
+from imitation_oirl.algorithms.decisions import announce
 from imitation_oirl.demos import load_demos, reading_notes, save_demos
 from imitation_oirl.rewards import save_reward
 from imitation_oirl.runs import checkpoints, files, learners, values, writing
@@ -134,17 +133,11 @@ def new_trainer(settings: TrainSettings, venv: VecEnv, demos: Sequence[Trajector
     return settings, trainer
 
 
-def announce(sentences: Sequence[str]) -> None:
-    """Prints what was inferred, where progress bars go."""
-    for sentence in sentences:
-        tqdm.write(sentence, file=sys.stderr)
-
-
 def _train(run: Run, trainer: OIRL, progress_bar: bool) -> None:
     def save_rest(stage: Path) -> dict[str, Any]:
         trainer.save(stage / files.TRAINER)
         save_reward(trainer.reward_test, stage / files.REWARD)
-        return {"decisions": list(getattr(trainer, "decisions", [])) or run.status["decisions"]}
+        return {"decisions": trainer.decisions}
 
     if progress_bar:
         announce(run.status["reading_notes"])

@@ -79,18 +79,6 @@ class LabelledDemos:
     def __len__(self) -> int:
         return len(self.acts)
 
-    def endings_are_mistakes(self, gamma: float) -> bool:
-        """Whether the expert seems to be putting terminations off, and not working towards them.
-
-        That is so if most episodes run to the time limit. It is also so if some do, and the others end
-        late: past half the limit, and too late for the discount to leave 5% of any prize.
-        """
-        limit, ended = self.lengths.max(), self.lengths[self.terminal]
-        n_survived = (~self.terminal & (self.lengths == limit)).sum() if limit > 1 else 0
-        if n_survived == 0 or n_survived > len(ended):
-            return bool(n_survived)
-        return bool(ended.mean() > limit / 2 and gamma ** ended.mean() < 0.05)
-
     def observations(self, rows: np.ndarray, after: bool = False) -> Any:
         """The observations before the rows' actions, or after them."""
         return batches.take(self.obs, rows + self.episode[rows] + after)

@@ -23,6 +23,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toy_tasks import ACTION_SPACES, IMAGE, Clock, Noise, random_demos, small_generator, small_trainer, steps_of
 
 from imitation_oirl import OIRL, Recipe, save_demos, with_reward
+from imitation_oirl.algorithms.endings import time_outs_show_mistakes
 from imitation_oirl.skills import LabelledDemos
 from imitation_oirl.skills.likelihood import action_log_probs
 from sb3_options import OptionPPO
@@ -105,7 +106,7 @@ def test_time_outs_are_no_terminations_on_either_side(make_env):
 )
 def test_late_or_rare_endings_of_the_expert_count_as_mistakes(lengths, n_terminal, mistakes):
     demos = [types.Trajectory(np.zeros(n + 1), np.zeros(n), None, i < n_terminal) for i, n in enumerate(lengths)]
-    assert LabelledDemos.of(demos).endings_are_mistakes(0.99) is mistakes
+    assert time_outs_show_mistakes(LabelledDemos.of(demos), 0.99) is mistakes
 
 
 @both_generators
@@ -200,7 +201,7 @@ def test_channels_last_images_get_the_log_probs_that_they_were_drawn_with(policy
     )
     trainer.policy.action_net.weight.data.normal_()
     trainer.train(32)
-    assert trainer._source.past.steps.obs.dtype == np.uint8
+    assert trainer._source.past.fields[0].dtype == np.uint8
     np.testing.assert_allclose(
         trainer._source.recent.log_probs, trainer.gen_algo.rollout_buffer.log_probs.ravel(), atol=1e-4
     )
@@ -273,9 +274,11 @@ def test_tensorboard_gets_scalars(asked_by):
 
 def test_a_quiet_run_shows_one_bar_and_makes_no_folder(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    trainer_with(PPO).train(320)
+    trainer = trainer_with(PPO)
+    trainer.train(320)
     output = capsys.readouterr()
-    assert (output.out, output.err.count("\n")) == ("", 1)
+    assert (output.out, output.err.count("\n")) == ("", 1 + len(trainer.decisions))
+    assert all(sentence in output.err for sentence in trainer.decisions)
     assert not [path for path in tmp_path.iterdir() if "torchinductor" not in path.name]
 
 

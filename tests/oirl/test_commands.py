@@ -1,4 +1,5 @@
 import dataclasses
+import re
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,9 @@ RESULTS = Path(__file__).parents[2] / "benchmarks" / "results"
 
 def test_the_demo_prints_its_rates_and_draws_its_picture(capsys):
     assert main(["demo", "--reward-steps", "2048", "--policy-steps", "1024", "--out", "out/picture.png"]) == 0
-    assert "imitating policy, gap in the middle:  100%" in capsys.readouterr().out
+    output = capsys.readouterr()
+    assert re.search(r"imitating policy, first gripper: +(9\d|100)%", output.out)
+    assert re.search(r"Stage 3 of 3 wants .*goal_x within", output.err)
     assert imread("out/picture.png").std() > 0.1
 
 
@@ -47,13 +50,14 @@ def test_phase_agreement_runs_from_the_top_usage_to_one():
     assert phase_agreement(phases, phases % 4 // 3) == 0.75
 
 
-@pytest.mark.parametrize("name", ["oirl-2", "oirl-2+policy", "thesis", "airl", "optiongan"])
+@pytest.mark.parametrize("name", ["oirl-2", "oirl-2+policy", "thesis", "airl-cloned", "optiongan", "near-end"])
 def test_a_job_writes_one_row_per_target_and_is_not_run_twice(name, monkeypatch):
     monkeypatch.setattr("imitation_oirl.bench.protocol.N_EPISODES", 1)
     targets = {"Again": lambda seed: make_venv("Pendulum-v1", 16, seed)}
     protocol = transfer.Protocol("Pendulum-v1", targets, 2048, 4096)
-    by_name = methods.METHODS | {"oirl-2": lambda *args: methods.oirl(*args, n_options=2, cloning_updates=5)}
-    jobs = protocol.jobs({"true-reward": 1, name: 1}, by_name)
+    monkeypatch.setitem(methods.METHODS, "oirl-2", lambda *args: methods.oirl(*args, n_options=2, cloning_updates=5))
+    monkeypatch.setattr("imitation_oirl.algorithms.Recipe.cloning_updates", 5)
+    jobs = protocol.jobs({"true-reward": 1, name: 1})
     runner.run_jobs(jobs, Path("rows.csv"), transfer.share_of_true_reward)
     runner.run_jobs([dataclasses.replace(job, run=None) for job in jobs], Path("rows.csv"))
     reference, row = runner.read_rows(Path("rows.csv"))

@@ -83,7 +83,7 @@ def test_a_vector_env_gives_only_real_transitions(mode):
 def test_without_final_observations_both_sides_end_in_the_state_before():
     trainer = small_trainer(Corridor, venv=NoFinalObs(make_vec_env(Corridor, 2, seed=0)))
     with pytest.warns(UserWarning, match="terminal_observation"):
-        trainer.train(160)
+        trainer.train(320)
     steps = trainer._source.recent.steps
     assert set(steps.next_obs[steps.terminated, 0]) <= {1 / 8, 7 / 8}
     assert not trainer.reward_test.spec.final_obs_known
@@ -159,12 +159,12 @@ def test_a_new_learner_is_evaluated_on_a_plain_normalised_environment():
 
 
 def test_periodic_callbacks_count_the_scouts_steps(monkeypatch):
-    monkeypatch.setattr("imitation_oirl.algorithms.turns._MIN_TURN", 32)
+    monkeypatch.setattr("imitation_oirl.algorithms.schedule._MIN_TURN", 32)
     trainer, seen = small_trainer(), []
     watch = callbacks.ConvertCallback(lambda step, _: seen.append(step["actions"]) or True)
     trainer.train(8 * 32, [callbacks.CheckpointCallback(24, "saved"), watch])
     assert sorted(int(name.split("_")[2]) for name in os.listdir("saved")) == [48, 96, 144, 192, 240]
-    assert 2 * len(seen) == 8 * 32 - trainer._turns.scout.num_timesteps < 8 * 32
+    assert 2 * len(seen) == 8 * 32 - trainer._schedule.scout.num_timesteps < 8 * 32
 
 
 @pytest.mark.parametrize("space", [VECTOR, spaces.Discrete(4), spaces.Dict(vector=VECTOR, choice=spaces.Discrete(2))])

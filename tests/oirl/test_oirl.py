@@ -30,11 +30,10 @@ from toy_tasks import (
 
 from imitation_oirl import OIRL, OptionGAN, Recipe, evaluate_reward, load_reward, save_reward, with_reward
 from imitation_oirl.algorithms.averaging import RewardAverage
+from imitation_oirl.algorithms.buffers import Reservoir
 from imitation_oirl.algorithms.discriminator import input_gradients, simplicity_penalty
 from imitation_oirl.algorithms.option_gan import gated_trpo, option_gan_loss
-from imitation_oirl.algorithms.pools import PastSteps
 from imitation_oirl.envs.experts import expert_demos, load_expert
-from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.rl.episodes import run_episodes
 from imitation_oirl.rl.evaluation import energy_distance
 from sb3_options import OptionPPO
@@ -129,12 +128,12 @@ def test_the_export_is_the_mean_of_evenly_spaced_gated_snapshots():
     np.testing.assert_allclose(average.export(net, 1.0, False).predict(*steps), expected, atol=1e-5)
 
 
-def test_the_store_is_a_uniform_sample(monkeypatch):
-    monkeypatch.setattr("imitation_oirl.algorithms.pools._STORE_ROWS", 1000)
-    store, rng = PastSteps(), np.random.default_rng(0)
+def test_the_reservoir_is_a_uniform_sample():
+    store, rng = Reservoir(1000), np.random.default_rng(0)
     for rows in np.arange(20_000).reshape(40, -1):
-        store.add(Steps(rows, rows, rows, rows < 0), rng)
-    np.testing.assert_allclose(np.bincount(store.steps.obs // 5000), 250, atol=45)
+        store.add([rows, {"twice": 2 * rows}], rng)
+    np.testing.assert_allclose(np.bincount(store.fields[0] // 5000), 250, atol=45)
+    np.testing.assert_array_equal(store.fields[1]["twice"], 2 * store.fields[0])
 
 
 def test_simplicity_penalty_by_hand():
@@ -149,20 +148,20 @@ def test_simplicity_penalty_by_hand():
 
 
 def test_the_scout_takes_its_share_of_the_budget(monkeypatch):
-    monkeypatch.setattr("imitation_oirl.algorithms.turns._MIN_TURN", 32)
-    trainer, rounds = small_trainer(), []
+    monkeypatch.setattr("imitation_oirl.algorithms.schedule._MIN_TURN", 32)
+    trainer, rounds = small_trainer(recipe=Recipe(reward="network", cloning_updates=5)), []
     trainer.train(16 * 32, rounds.append)
     assert rounds == list(range(16))
     assert trainer.gen_algo.num_timesteps == 16 * 32
-    assert trainer._turns.scout.num_timesteps == 12 * 32
+    assert trainer._schedule.scout.num_timesteps == 12 * 32
 
 
 def corridor_demos():
     return run_episodes(Scripted(lambda _: 1), make_vec_env(Corridor), 10)
 
 
-@pytest.mark.parametrize("has_final_obs", [True, False])
-def test_learns_a_reward_whose_ending_is_the_goal(has_final_obs):
+@pytest.mark.parametrize(("has_final_obs", "family"), [(True, "network"), (True, "stages"), (False, "stages")])
+def test_learns_a_reward_whose_ending_is_the_goal(has_final_obs, family):
     demos, venv = corridor_demos(), make_vec_env(Corridor, 8, seed=0)
     if not has_final_obs:
         demos = [{"obs": demo.obs[:-1], "acts": demo.acts, "terminated": np.arange(6) == 5} for demo in demos]
@@ -170,7 +169,7 @@ def test_learns_a_reward_whose_ending_is_the_goal(has_final_obs):
         venv,
         demos,
         gen_algo=OptionPPO("MlpPolicy", venv, n_steps=128, batch_size=256, seed=0),
-        recipe=Recipe(cloning_updates=200),
+        recipe=Recipe(reward=family, cloning_updates=200),
     )
     trainer.train(25_000)
     assert evaluate_policy(trainer.policy, venv)[0] == 1
@@ -200,7 +199,7 @@ def test_evaluate_reward_tells_a_right_reward_from_its_opposite():
     trainer = small_trainer(Corridor, demos=corridor_demos())
     reward, scores = trainer.reward_test, []
     for sign in (1, -1):
-        reward.pay = lambda obs, acts, next_obs, done, sign=sign: sign * (next_obs[:, 0] == 1)
+        reward._rewards = lambda obs, acts, next_obs, done, sign=sign: sign * (next_obs[:, 0] == 1)
         scores.append(evaluate_reward(reward, make_vec_env(Corridor, 8), corridor_demos(), 10_000, seed=0).closeness)
     assert scores[0] > 0.9
     assert scores[1] < 0.3

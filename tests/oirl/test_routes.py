@@ -18,6 +18,8 @@ from imitation_oirl.rl.learner import new_learner
 U_TURN = [(0, 0), (16, 0), (16, 16), (0, 16)]
 HOOK = [(0, 0), (-6, 2), (-6, 7), (0, 12), (0, 19)]
 
+NETWORK = Recipe(reward="network", cloning_updates=5)
+
 
 class Field(Noise):
     """x, y, a gait's swing, a clock, noise, and the speed along x."""
@@ -60,7 +62,7 @@ def paid(reward, xy):
 
 
 @pytest.mark.parametrize("corners", [U_TURN, HOOK])
-@pytest.mark.parametrize("how", [{}, {"n_episodes": 1}, {"n_steps": 300, "terminal": True}])
+@pytest.mark.parametrize("how", [{}, {"n_episodes": 2}, {"n_steps": 300, "terminal": True}])
 @pytest.mark.filterwarnings("ignore:.*may be time-outs")
 def test_progress_reads_the_position_alone_and_is_the_share_of_the_route(corners, how):
     route, shares = route_of(walks(corners, **how)), np.linspace(0, 1, 41)
@@ -71,7 +73,7 @@ def test_progress_reads_the_position_alone_and_is_the_share_of_the_route(corners
 
 
 def test_the_experts_pace_earns_the_weight_and_a_wrong_turn_costs():
-    reward = small_trainer(Field, demos=walks(HOOK)).reward_test  # Untrained, so g is 0.
+    reward = small_trainer(Field, demos=walks(HOOK), recipe=NETWORK).reward_test  # Untrained, so g is 0.
     assert np.median(paid(reward, along(HOOK, np.arange(300) / 300))) == pytest.approx(0.1 * 10, rel=0.15)
     assert paid(reward, along([(0, 0), (0, 3.5)], np.linspace(0, 1, 50))).sum() < 0
     assert paid(reward, np.array([(0, 0), (0, 19)])) < 5
@@ -79,7 +81,7 @@ def test_the_experts_pace_earns_the_weight_and_a_wrong_turn_costs():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_no_round_trip_earns_anything(seed):
-    rng, reward = np.random.default_rng(seed), small_trainer(Field, demos=walks(U_TURN)).reward_test
+    rng, reward = np.random.default_rng(seed), small_trainer(Field, demos=walks(U_TURN), recipe=NETWORK).reward_test
     corners = rng.uniform(-4, 20, (5, 2))
     assert paid(reward, along([*corners, corners[0]], np.linspace(0, 1, rng.integers(6, 2000)))).sum() < 0.01
 
@@ -97,6 +99,19 @@ def test_there_is_no_route_without_a_long_way_to_an_end():
     assert route_of(walks(U_TURN), progress_weight=0) is None
 
 
+def test_a_route_must_be_a_detour_that_other_episodes_share():
+    rng = np.random.default_rng(0)
+    assert route_of(walks(U_TURN, n_episodes=1)) is None
+    assert route_of(walks([(0, 0), (16, 16)])) is None
+    assert route_of([walk([rng.uniform(-16, 16, 2), (0, 0)], rng) for _ in range(50)]) is None
+    assert route_of([walk([(0, 0), rng.uniform(-16, 16, 2)], rng) for _ in range(50)]) is None
+
+
+def test_a_lander_has_no_route():
+    pytest.importorskip("Box2D")
+    assert OIRL(make_venv("oirl/Lander-v0", 1), expert_demos("oirl/Lander-v0")).reward_test.heads.progress is None
+
+
 @pytest.mark.parametrize(
     ("task", "columns"),
     [
@@ -109,18 +124,21 @@ def test_only_the_mazes_have_routes(task, columns):
     assert (route and route.columns.tolist()) == columns
 
 
-def test_every_way_of_paying_agrees_and_survives_files():
+@pytest.mark.parametrize("family", ["stages", "network"])
+def test_every_way_of_paying_agrees_and_survives_files(family):
     demos = walks(U_TURN)
-    trainer = small_trainer(Field, demos=demos, recipe=Recipe(cloning_updates=0))
+    trainer = small_trainer(Field, demos=demos, recipe=Recipe(reward=family, cloning_updates=0))
     trainer.train(64)
     trainer.save("trainer")
     save_reward(trainer.reward_test, "reward")
     steps = steps_of(demos[0])
     expected = trainer.reward_test.predict_processed(*steps)
-    assert trainer.reward_test.offset != 0
+    assert family == "stages" or trainer.reward_test.offset != 0
     assert expected.std() > 0.3
     np.testing.assert_allclose(trainer.reward_test.predict(*steps), expected, atol=1e-4)
-    np.testing.assert_allclose(trainer.reward_train.predict(*steps), trainer.reward_train.pay_shaped(*steps), atol=1e-3)
+    np.testing.assert_allclose(
+        trainer.reward_train.predict(*steps), trainer.reward_train.shaped_rewards(*steps), atol=1e-3
+    )
     for reward in (load_reward("reward"), OIRL.load("trainer", make_vec_env(Field, 2)).reward_test):
         np.testing.assert_array_equal(reward.predict_processed(*steps), expected)
 
@@ -128,7 +146,7 @@ def test_every_way_of_paying_agrees_and_survives_files():
 def test_an_untrained_policy_earns_nothing_on_average():
     means = []
     for center in (True, False):
-        venv, recipe = make_vec_env(Clock, 2), Recipe(cloning_updates=0, center_reward=center)
+        venv, recipe = make_vec_env(Clock, 2), Recipe(reward="network", cloning_updates=0, center_reward=center)
         trainer = small_trainer(
             Clock, venv=venv, gen_algo=small_generator(venv, n_steps=20, batch_size=20), recipe=recipe
         )
@@ -138,7 +156,7 @@ def test_an_untrained_policy_earns_nothing_on_average():
 
 
 def test_the_constant_pays_for_neither_living_nor_dying():
-    trainer = small_trainer()
+    trainer = small_trainer(recipe=NETWORK)
     trainer.train(64)
     reward, steps = trainer.reward_test, steps_of(next(demo for demo in random_demos(Noise) if demo.terminal))
     assert reward.offset == 0
@@ -152,7 +170,9 @@ def test_the_constant_pays_for_neither_living_nor_dying():
 @pytest.mark.parametrize("kind", [OIRL, OptionGAN])
 def test_a_reward_on_chosen_columns_ignores_the_others_and_their_number(kind):
     trainer = kind(
-        VecNormalize(make_vec_env(Noise, 2)), random_demos(Noise), recipe=Recipe(cloning_updates=0, columns=[2, 0])
+        VecNormalize(make_vec_env(Noise, 2)),
+        random_demos(Noise),
+        recipe=Recipe(reward="network", cloning_updates=0, columns=[2, 0]),
     )
     trainer.train(trainer.gen_train_timesteps)
     save_reward(trainer.reward_test, "reward")

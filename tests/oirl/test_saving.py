@@ -23,13 +23,13 @@ from imitation_oirl.rewards import storage
 
 def everything(trainer):
     normalizer = trainer.gen_algo.get_vec_normalize_env()
-    scout = trainer._turns.scout
+    scout = trainer._schedule.scout
     return {
         "policy": trainer.policy.state_dict(),
         "scout": scout.policy.state_dict() if scout else {},
         "train": trainer.reward_train.state_dict(),
         "test": trainer.reward_test.state_dict(),
-        "past": trainer._source.past.steps.obs,
+        "past": (trainer._source.past.fields or trainer._transfer.stages.buffers["states"].fields)[0],
         "steps": trainer.gen_algo.num_timesteps,
         "normalizer": normalizer.obs_rms.var if normalizer else 0,
     }
@@ -62,14 +62,14 @@ def build(name):
 @pytest.mark.parametrize("name", ["options", "normalized", "ppo", "sac"])
 def test_a_resumed_run_ends_exactly_where_the_original_does(name, monkeypatch):
     """Environments cannot be saved, so the original restarts its episodes at the save, as a loaded run does."""
-    monkeypatch.setattr("imitation_oirl.algorithms.turns._MIN_TURN", 64)
+    monkeypatch.setattr("imitation_oirl.algorithms.schedule._MIN_TURN", 64)
     venv, kwargs = build(name)
     original = small_trainer(venv=venv, **kwargs)
 
     def save_midway(round_number):
         if round_number == 4:
             original.save("trainer")
-            original._turns.restart_episodes()
+            original._schedule.restart_episodes()
 
     original.train(12 * 32, save_midway)
     resumed = OIRL.load("trainer", build(name)[0])
@@ -184,8 +184,8 @@ def test_damaged_pickled_oversized_and_newer_reward_files_are_refused(monkeypatc
         with pytest.raises(ValueError, match="not a whole reward file"):
             load_reward(path)
     assert not Path("unpickled").exists()
-    np.savez("newer.npz", description=json.dumps(json.loads(str(arrays["description"])) | {"version": 3}))
-    with pytest.raises(ValueError, match="format version 3"):
+    np.savez("newer.npz", description=json.dumps(json.loads(str(arrays["description"])) | {"version": 4}))
+    with pytest.raises(ValueError, match="format version 4"):
         load_reward("newer.npz")
     monkeypatch.setattr(storage, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="unpacks to more"):
@@ -195,8 +195,8 @@ def test_damaged_pickled_oversized_and_newer_reward_files_are_refused(monkeypatc
 def test_damaged_and_newer_trainer_files_are_refused():
     Path("empty").touch()
     with zipfile.ZipFile("newer", "w") as archive:
-        archive.writestr("format.json", '{"version": 3}')
+        archive.writestr("format.json", '{"version": 4}')
         archive.writestr("state.pt", "")
-    for path, message in (("empty", "not a whole file"), ("newer", "format version 3")):
+    for path, message in (("empty", "not a whole file"), ("newer", "format version 4")):
         with pytest.raises(ValueError, match=message):
             OIRL.load(path, Noise())

@@ -17,7 +17,7 @@ from imitation_oirl import report
 from imitation_oirl.demos import known_options, with_known_options
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.report import sampling
-from imitation_oirl.rewards import ExportedReward
+from imitation_oirl.rewards import NetworkReward
 from imitation_oirl.rewards.nets import RewardHeads, RewardSpec
 from imitation_oirl.rewards.progress import ProgressMap
 from imitation_oirl.rewards.steps import Steps
@@ -33,7 +33,7 @@ def linear_reward(space, fill, members=1, progress=None, **changes):
     heads = RewardHeads(space, spaces.Discrete(3), spec, members)
     with th.no_grad():
         fill(heads.tower.mlp[-1].weight)
-    return ExportedReward(space, spaces.Discrete(3), spec, heads.state_dict(), [], 1.0, True, progress)
+    return NetworkReward(space, spaces.Discrete(3), spec, heads.state_dict(), [], 1.0, True, progress)
 
 
 def setting(*entries):

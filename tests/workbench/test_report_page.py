@@ -153,7 +153,7 @@ def test_a_renderer_that_kills_its_process_costs_only_the_film():
 
 def test_a_grid_and_its_transfer_have_heat_maps_and_paths():
     source = small_run("oirl/LavaCrossing-M-v0", expert_demos("oirl/LavaCrossing-M-v0", 4))
-    assert {"Exported reward", "Option 0", "Option 1", "Demonstrated paths"} <= plots(page_of(source)).keys()
+    assert {"Exported reward", "How far episodes get", "Demonstrated paths"} <= plots(page_of(source)).keys()
     moved = runs.transfer(source, "oirl/LavaCrossing-R-v0", out="moved", steps=64, n_envs=8, **SHORT_ROLLOUT)
     page = page_of(moved)
     assert "The policy is flat" in page

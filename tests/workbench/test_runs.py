@@ -251,24 +251,20 @@ def test_policy_transfer_starts_from_the_sources_policy(source):
 
 @pytest.mark.parametrize("quiet", [[], ["--quiet"]])
 def test_what_was_inferred_is_printed_stored_and_reported(quiet, demos, monkeypatch, capsys):
-    train, note, decision = OIRL.train, "The rows were <b>newest first</b>.", "The discount is 0.9."
-
-    def deciding(self, *arguments, **keywords):
-        train(self, *arguments, **keywords)
-        self.decisions = [decision]
-
-    monkeypatch.setattr(OIRL, "train", deciding)
+    note = "The rows were <b>newest first</b>."
     monkeypatch.setattr(training, "reading_notes", lambda _: [note])
     save_demos("demos.npz", demos)
     small = "--steps 1 --n-envs 1 --set algo_kwargs.n_steps=256 --cloning-updates 2"
     assert cli.main([*f"train --env Pendulum-v1 --demos demos.npz --out run {small}".split(), *quiet]) == 0
     printed = capsys.readouterr().err
-    assert printed.count(note) == 1 and (decision in printed or not quiet)  # Otherwise the trainer prints it.
+    decisions = runs.Run("run").trainer().decisions
+    assert "discount" in decisions[0] and "wants" in decisions[-1]
+    assert [printed.count(sentence) for sentence in (note, *decisions)] == [1] * (1 + len(decisions))
     moved = runs.transfer("run", out="moved", steps=1, n_envs=1, algo_kwargs={"n_steps": 32})
-    assert runs.Run("run").guesses == moved.guesses == [note, decision]
+    assert runs.Run("run").guesses == moved.guesses == [note, *decisions]
     if quiet:
         page = report.write_report("run", render=False).read_text("utf-8")
-        assert f"<li>{html.escape(note)}</li><li>{decision}</li>" in page
+        assert f"<li>{html.escape(note)}</li><li>The discount is " in page
 
 
 def test_the_copy_of_the_demonstrations_keeps_their_endings():

@@ -1,6 +1,8 @@
 """Where the discriminator's rows come from."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +10,6 @@ import numpy as np
 from imitation_oirl.rewards.steps import Steps
 from sb3_options import batches
 
-_STORE_ROWS = 200_000
 _STORE_BYTES = 2**29
 
 
@@ -72,33 +73,44 @@ class Pool:
         return rows._replace(absorbing=absorbing)
 
 
-class PastSteps:
-    """A uniform sample of every step it has been given (reservoir sampling), in bounded memory."""
+class Reservoir:
+    """A uniform sample of all the rows that it has been given, of at most ``capacity`` rows and 512 MiB."""
 
-    def __init__(self) -> None:
-        self._slots: Steps | None = None
-        self.n_seen = 0
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.n_seen = capacity, 0
+        self._slots: list[Any] = []
 
     @property
-    def steps(self) -> Steps | None:
+    def fields(self) -> list[Any] | None:
         """The sample, or None while it is empty."""
-        return None if self._slots is None else self._slots.take(slice(self.n_seen))
+        return [batches.take(slots, slice(self.n_seen)) for slots in self._slots] if self.n_seen else None
 
-    def add(self, steps: Steps, rng: np.random.Generator) -> None:
-        """Offers steps to the sample."""
-        if self._slots is None:
-            row_bytes = sum(array[:1].nbytes for field in steps for array in batches.leaves(field))
-            capacity = min(_STORE_ROWS, max(1, _STORE_BYTES // row_bytes))
-            self._slots = Steps(
-                *(batches.map_obs(lambda x: np.zeros((capacity, *x.shape[1:]), x.dtype), f) for f in steps)
-            )
-        capacity = len(self._slots.acts)
-        count = self.n_seen + np.arange(len(steps.acts))
-        slots = np.where(count < capacity, count, rng.integers(count + 1))
-        kept = slots < capacity
-        for target, source in zip(self._slots, steps.take(kept), strict=True):
-            batches.put(target, slots[kept], source)
+    def add(self, fields: Sequence[Any], rng: np.random.Generator) -> None:
+        """Offers rows to the sample. Each field is an array, or a dict of arrays."""
+        arrays = [array for field in fields for array in batches.leaves(field)]
+        if not self._slots:
+            row_bytes = sum(array.itemsize * math.prod(array.shape[1:]) for array in arrays)
+            self.capacity = min(self.capacity, max(1, _STORE_BYTES // max(1, row_bytes)))
+            self._slots = [
+                batches.map_obs(lambda x: np.zeros((self.capacity, *x.shape[1:]), x.dtype), f) for f in fields
+            ]
+        count = self.n_seen + np.arange(len(arrays[0]))
+        places = np.where(count < self.capacity, count, rng.integers(count + 1))
+        kept = places < self.capacity
+        for slots, field in zip(self._slots, fields, strict=True):
+            batches.put(slots, places[kept], batches.take(field, kept))
         self.n_seen += len(count)
+
+    def state_dict(self) -> tuple[list[Any], int] | None:
+        """The sample, and the number of rows that it was drawn from."""
+        fields = self.fields
+        return None if fields is None else (fields, self.n_seen)
+
+    def load_state_dict(self, state: tuple[Sequence[Any], int] | None) -> None:
+        """Fills an empty reservoir from a ``state_dict``."""
+        if state is not None:
+            self.add(state[0], np.random.default_rng(0))
+            self.n_seen = state[1]
 
 
 def keep_recent(old: Pool | None, new: Pool, capacity: int, rng: np.random.Generator) -> Pool:

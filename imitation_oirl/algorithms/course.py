@@ -1,0 +1,188 @@
+"""What the demonstrations say about a task's course: when it is done, and which stages lead there."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import torch as th
+
+from imitation_oirl.algorithms.stage_fit import Examples, fit_weights, rms, untrained_stage
+from imitation_oirl.rewards.stages import Stage
+
+_SAMPLES = 1000
+_EARLY_SHARE = 0.6
+_RESTLESS = 0.25
+_MOST_ERRORS = 0.15
+SHARP = 5.0
+"""A term is an achievement if the expert gets it this many times nearer than it was."""
+_SHORTEST_DISCOUNT, LONGEST_DISCOUNT = 0.95, 0.995
+
+
+@dataclasses.dataclass(frozen=True)
+class Course:
+    """Demonstrations as readings, cut into S stages.
+
+    Attributes:
+        states: The T + 1 states of each of E episodes, end to end, (N, D).
+        lengths: Each episode's T, (E,).
+        continuous: Which readings are measurements, (D,).
+        cuts: The step at which each episode begins each stage, and then that at which it has done the last, (E, S + 1).
+        keeps_moving: Whether the expert neither terminates at a goal nor comes to rest, as in a gait.
+    """
+
+    states: th.Tensor
+    lengths: np.ndarray
+    continuous: th.Tensor
+    cuts: np.ndarray
+    keeps_moving: bool = False
+
+    @property
+    def n_stages(self) -> int:
+        """S."""
+        return self.cuts.shape[1] - 1
+
+    def at(self, steps: np.ndarray, episodes: np.ndarray | slice = slice(None)) -> th.Tensor:
+        """The episodes' states at these steps, or at their ends if that is sooner."""
+        firsts = (self.lengths + 1).cumsum() - self.lengths - 1
+        return self.states[firsts[episodes] + np.clip(steps, 0, self.lengths[episodes])]
+
+    def episodes(self) -> Sequence[th.Tensor]:
+        """Each episode's states."""
+        return self.states.split((self.lengths + 1).tolist())
+
+    def draw(
+        self, low: np.ndarray, high: np.ndarray, rng: np.random.Generator, among: np.ndarray | None = None
+    ) -> th.Tensor:
+        """States from step ``low`` to before ``high``, both (E,), of random episodes."""
+        episodes = rng.choice(np.arange(len(low)) if among is None else among, _SAMPLES)
+        return self.at(rng.integers(low[episodes], np.maximum(high, low + 1)[episodes]), episodes)
+
+    def done(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> th.Tensor:
+        """States in which a stage is done: those of the next stage, or after the last one the rest of the episode."""
+        high = self.lengths + 1 if stage == self.n_stages - 1 else self.cuts[:, stage + 2]
+        return self.draw(self.cuts[:, stage + 1], high, rng, among)
+
+    def early(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> th.Tensor:
+        """States in which it is well short of done."""
+        start, end = self.cuts[:, stage : stage + 2].T
+        return self.draw(start, start + (_EARLY_SHARE * (end - start)).astype(int), rng, among)
+
+    def untrained(
+        self, stage: int, aimless: th.Tensor | None, rng: np.random.Generator, among: np.ndarray | None = None
+    ) -> Stage:
+        """``untrained_stage`` for one of the stages. Until ``aimless`` states are known, early ones stand in."""
+        # Some simulators settle in their first step, whatever the action.
+        starts = [self.at(np.minimum(1, self.lengths - 1)), self.at(self.cuts[:, stage])][: 1 + (stage > 0)]
+        aimless = self.early(0, rng) if aimless is None else aimless
+        states = self.done(stage, rng, among), self.early(stage, rng, among)
+        return untrained_stage(*states, starts, aimless, self.continuous, self.keeps_moving)
+
+    def with_cuts(self, inner: Sequence[np.ndarray]) -> "Course":
+        """With other boundaries between the stages."""
+        cuts = np.column_stack([self.cuts[:, 0], *inner, self.cuts[:, -1]])
+        return dataclasses.replace(self, cuts=np.maximum.accumulate(np.minimum(cuts, cuts[:, -1:]), 1))
+
+    @property
+    def discount(self) -> float:
+        """The discount whose horizon is an episode, or half of the way to rest, by when most of that way is behind."""
+        rests = not self.keeps_moving and np.median(self.cuts[:, -1]) < np.median(self.lengths)
+        horizon = np.median(self.cuts[:, -1]) / 2 if rests else np.median(self.lengths)
+        return round(float(np.clip(1 - 1 / horizon, _SHORTEST_DISCOUNT, LONGEST_DISCOUNT)), 3)
+
+
+def single_stage(
+    episodes: Sequence[th.Tensor], continuous: th.Tensor, has_goals: bool, rng: np.random.Generator
+) -> Course:
+    """The course with one stage. It is done at the goal, or else as soon as an episode is like its own end."""
+    lengths = np.array([len(states) - 1 for states in episodes])
+    course = Course(th.cat(list(episodes)), lengths, continuous, np.column_stack([0 * lengths, lengths]))
+    if has_goals:
+        return course
+    tails = lengths - lengths // 20
+    ends = dataclasses.replace(course, cuts=np.column_stack([0 * lengths, tails])).untrained(0, None, rng)
+    importance = ends.sharpness.square() / (ends.sharpness.square() + SHARP**2)
+    remoteness = [(ends.terms(states) / (ends.tolerance + 0.01)).square() @ importance for states in episodes]
+    usual = th.cat([x[tail:] for x, tail in zip(remoteness, tails, strict=True)]).quantile(0.75)
+    arrivals = [
+        max(1, int((x <= usual.maximum(x[tail:].median())).int().argmax()))
+        for x, tail in zip(remoteness, tails, strict=True)
+    ]
+
+    parts = [(states[: step + 1], states[step:]) for states, step in zip(episodes, arrivals, strict=True)]
+    before = th.stack([rms(way - rest.mean(0)).square() for way, rest in parts]).mean(0)
+    after = th.stack([rest.var(0, correction=0) for _, rest in parts]).mean(0)
+    keeps_moving = bool((after / before)[before > 1e-9].median() > _RESTLESS)
+    return dataclasses.replace(course, cuts=np.column_stack([0 * lengths, arrivals]), keeps_moving=keeps_moving)
+
+
+def best_cut(later: np.ndarray) -> int:
+    """The step before which most are False, and from which most are True."""
+    return int(np.argmin(np.append(0, np.cumsum(np.where(later, 1, -1)))))
+
+
+def _test_of(
+    course: Course, stage: int, aimless: th.Tensor | None, rng: np.random.Generator, among: np.ndarray | None = None
+) -> Stage:
+    """A stage's test, from some of the demonstrations alone."""
+    test = course.untrained(stage, aimless, rng, among)
+    sides = (course.done(stage, rng, among), 1), (course.early(stage, rng, among), -1)
+    fit_weights(test, [Examples(test.features(states), sign, 2.0) for states, sign in sides])
+    return test
+
+
+def _sharpened(course: Course, stage: int, aimless: th.Tensor | None, rng: np.random.Generator) -> Course:
+    """With a stage's end moved to where each episode gets as near as it then stays."""
+    test, inner = _test_of(course, stage, aimless, rng), list(course.cuts.T[1:-1])
+    logits = test(course.done(stage, rng))
+    least, spans = logits.quantile(0.25).minimum(logits.median() - 1), course.cuts[:, [stage, stage + 2]]
+    passed = [(test(states[a:b]) >= least).numpy() for states, (a, b) in zip(course.episodes(), spans, strict=True)]
+    inner[stage] = spans[:, 0] + [best_cut(own) for own in passed]
+    return course.with_cuts(inner)
+
+
+def _reality(course: Course, stage: int, aimless: th.Tensor | None, rng: np.random.Generator) -> float:
+    """At least 1 if a stage ends in a precondition of the next. That takes three things.
+
+    The stage achieves something, and keeps it. Its test holds on episodes that it was not fitted to. And something
+    that the next stage achieves has hardly moved until then.
+    """
+    fitted, held_out = (
+        np.arange(len(course.lengths))[::2],
+        np.arange(len(course.lengths))[::-1][len(course.lengths) % 2 :: 2],
+    )
+    held_out = held_out if len(held_out) else fitted
+    test, following = _test_of(course, stage, aimless, rng, fitted), course.untrained(stage + 1, aimless, rng)
+    errors = (test(course.done(stage, rng, held_out)) < 0), (test(course.early(stage, rng, held_out)) > 0)
+
+    def achieved(of: Stage, index: int) -> th.Tensor:
+        return of.sharpness.minimum(rms(of.terms(course.at(course.cuts[:, index]))) / (of.tolerance + 0.03))
+
+    def pace(index: int) -> th.Tensor:
+        start, end = course.cuts[:, index : index + 2].T
+        moves = following.terms(course.at(end)) - following.terms(course.at(start))
+        return (moves.abs() / th.tensor(end - start).clamp(min=1)[:, None]).mean(0)
+
+    waited = (pace(stage + 1) / (pace(stage) + 1e-9)).minimum(achieved(following, stage + 1))
+    sharpest = min(max(x.tolist(), default=0.0) for x in (achieved(test, stage), waited))
+    return min(sharpest / SHARP, _MOST_ERRORS / (max(float(x.float().mean()) for x in errors) + 1e-3))
+
+
+def real_stages(
+    course: Course, skills: Sequence[np.ndarray], aimless: th.Tensor | None, rng: np.random.Generator
+) -> Course:
+    """Cuts a single stage wherever the episodes' ``skills`` change, and then drops the cuts that are not real.
+
+    A stage that is not real would only keep a new learner from the reward of the next.
+    """
+    labels, times = np.concatenate(skills), np.concatenate([np.linspace(0, 1, len(own)) for own in skills])
+    order = sorted(np.unique(labels), key=lambda skill: times[labels == skill].mean())
+    inner = [np.array([best_cut(np.isin(own, order[index:])) for own in skills]) for index in range(1, len(order))]
+    course = course.with_cuts([cut for cut in inner if np.mean(cut < course.cuts[:, -1]) > 0.8])
+    for stage in range(course.n_stages - 1):
+        course = _sharpened(course, stage, aimless, rng)
+    while course.n_stages > 1:
+        realities = [_reality(course, stage, aimless, rng) for stage in range(course.n_stages - 1)]
+        if min(realities) >= 1:
+            break
+        course = course.with_cuts(list(np.delete(course.cuts.T[1:-1], np.argmin(realities), 0)))
+    return course

@@ -1,0 +1,161 @@
+"""Choosing a stage's terms, and fitting its weights. All states here are readings, (N, D)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from scipy import optimize, special
+
+from imitation_oirl.rewards.stages import GoalTest, Stage
+
+_SPARSITY = 0.01
+_FLOOR = 8.0
+_PRICE_OF_BLUNTNESS = 30.0
+_PRICE_OF_SLOPES, _PRICE_OF_POSTURE = 3.0, 24.0
+_RESOLUTION = 0.03
+"""No term is taken to be more exact than this share of its unit."""
+_PAIRS_PER_READING = 4
+
+
+class Examples(NamedTuple):
+    """Features (N, 3 P) whose logit should be high (``sign`` 1) or low (-1); or gaps that should be positive (0)."""
+
+    features: th.Tensor
+    sign: int
+    weight: float
+
+
+def rms(values: th.Tensor) -> th.Tensor:
+    """The root of each column's mean square."""
+    return values.square().mean(0).sqrt()
+
+
+def _spread(values: th.Tensor) -> th.Tensor:
+    return values.std(0, correction=0)
+
+
+def related_pairs(done: th.Tensor, earlier: th.Tensor, continuous: th.Tensor) -> th.Tensor:
+    """Differences (D, n) of two readings that vary together once a stage is done, as a block and its goal do.
+
+    One of the two must still vary as much as before, or any two readings that settle together would qualify.
+    Readings with unlike spreads are in unlike units, and qualify only if they agree almost exactly.
+    """
+    spread, overall = _spread(done), _spread(th.cat([earlier, done]))
+    varies, free = continuous & (spread > 1e-3 * overall + 1e-8), spread > overall / 2
+    standardised = (done - done.mean(0)) / spread.clamp(min=1e-8)
+    correlation, ratio = standardised.T @ standardised / len(done), spread[:, None] / spread.clamp(min=1e-8)
+    alike = ratio.log().abs() < 0.29
+    agrees = correlation.square() > th.where(alike, 0.7, 0.98)
+    strength = (correlation.abs() * (agrees & varies & varies[:, None] & (free | free[:, None]))).triu(1)
+    best = strength.flatten().topk(min(strength.numel(), _PAIRS_PER_READING * len(spread)))
+    chosen = best.indices[best.values > 0].sort().values
+    first, second, index = chosen // len(spread), chosen % len(spread), th.arange(len(chosen))
+    mix = th.zeros(len(spread), len(chosen))
+    mix[first, index] = 1
+    mix[second, index] = -(correlation.sign() * ratio.where(~alike, 1.0))[first, second]
+    return mix
+
+
+def untrained_stage(
+    done: th.Tensor,
+    earlier: th.Tensor,
+    starts: Sequence[th.Tensor],
+    aimless: th.Tensor,
+    continuous: th.Tensor,
+    keeps_moving: bool = False,
+) -> Stage:
+    """A stage's terms, with the floors and prices that the demonstrations suggest for their weights.
+
+    A measured term keeps a weight whatever the agents do if the expert brings it to one value from varied starts, or
+    very exactly from afar: a reward without it would have a hole that no scout may happen to find. Any other term must
+    earn its weight, and the blunter it is the more that costs. An expert that keeps moving has no pose to reach, so its
+    reward is made of slopes, which go on paying a body that can do better.
+
+    Args:
+        done: Demonstrated states in which the stage is done.
+        earlier: Ones from early in the stage.
+        starts: Each episode's first state, and perhaps each one's first state of this stage.
+        aimless: States of an untrained policy.
+        continuous: Which readings are measurements, (D,).
+        keeps_moving: Whether the expert never comes to rest.
+    """
+    varies = _spread(th.cat([earlier, aimless, done])) > 1e-5 * (rms(done) + 1e-3)
+    mix = th.cat([th.eye(len(varies))[:, varies], related_pairs(done, earlier, continuous & varies)], 1)
+    center = (done @ mix).median(0).values if mix.numel() else mix[0]
+    unit = th.stack([rms(states @ mix - center) for states in (aimless, earlier, done)]).amax(0) + 1e-8
+    mix, center = mix / unit, center / unit
+
+    spread = th.tensor(np.quantile((done @ mix - center).abs(), 0.8, axis=0), dtype=th.float32) / 1.28
+    by_chance, distance = rms(aimless @ mix - center), th.stack([rms(x @ mix - center) for x in starts]).amax(0)
+    sharpness = distance.minimum(by_chance) / (spread + _RESOLUTION)
+    convergence = _spread(starts[0] @ mix).minimum(by_chance) / (spread + 0.05)
+    evidence = ((convergence - 2) / 2).maximum((sharpness - 10) / 5 * (not keeps_moving)).clamp(0, 1)
+    measured, nothing = (mix[~continuous] == 0).all(0), th.zeros_like(center)
+
+    price = 1 + _PRICE_OF_BLUNTNESS / sharpness.clamp(min=1) ** 2
+    slopes = th.where(((mix != 0).sum(0) == 1) & keeps_moving, _PRICE_OF_SLOPES, th.inf)
+    floor = th.cat([nothing, nothing, _FLOOR * evidence * measured])
+    arrays = {"mix": mix, "center": center, "tolerance": spread + 0.002, "sharpness": sharpness}
+    arrays |= {"price": th.cat([slopes, slopes, price * (_PRICE_OF_POSTURE if keeps_moving else 1)])}
+    numbers = {"bias": 0.0, "top": 0.0, "span": 1.0, "bend": 1.0}
+    return Stage(arrays | {"floor": floor, "weights": floor} | {name: th.tensor(x) for name, x in numbers.items()})
+
+
+def logistic_loss(
+    parameters: np.ndarray, rows: np.ndarray, weights: np.ndarray, prices: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """sum_i weights_i log(1 + exp(-rows_i . parameters)) + prices . parameters, and its gradient."""
+    margins = rows @ parameters.astype(rows.dtype)
+    loss = float(weights @ np.logaddexp(0, -margins)) + prices @ parameters
+    return loss, prices - (weights * special.expit(-margins)) @ rows
+
+
+def fit_weights(stage: Stage, groups: Sequence[Examples]) -> None:
+    """Minimises the ``logistic_loss`` of some groups of examples, starting from the stage's weights.
+
+    A second pass raises the price of small weights and lowers that of large ones (Candes et al. 2008), so a term stays
+    only if the examples need it, and those that stay are not shrunk.
+    """
+    usable, groups = stage.price.isfinite(), [group for group in groups if len(group.features)]
+    rows = th.cat([th.nn.functional.pad(x[:, usable] * (sign or 1), (0, 1), value=sign) for x, sign, _ in groups])
+    weights = th.cat([th.full((len(x),), weight / len(x)) for x, _, weight in groups])
+    bounds = [*((float(low), None) for low in stage.floor[usable]), (None, None)]
+    found, prices = np.append(stage.weights[usable], stage.bias).astype(float), _SPARSITY * stage.price[usable].numpy()
+    for reweighted in (False, True):
+        arguments = rows.numpy(), weights.numpy(), np.append(prices * (2 / (1 + found[:-1]) if reweighted else 1), 0)
+        found = optimize.minimize(
+            logistic_loss, found, arguments, "L-BFGS-B", jac=True, bounds=bounds, options={"maxiter": 60}
+        ).x
+    stage.weights[usable] = th.tensor(found[:-1], dtype=th.float32)
+    stage.bias.fill_(found[-1])
+
+
+def calibrate(stage: Stage, done: th.Tensor, start_logit: th.Tensor, keeps_moving: bool) -> None:
+    """Makes the gain 0 at ``start_logit`` and 1 where ``done``, and the steeper there the more exact the expert is."""
+    logits = stage(done)
+    stage.top, stage.span = logits.median(), (logits.median() - start_logit).clamp(min=1)
+    blur = 4 * (stage.top - logits.quantile(0.16)) / stage.span
+    # A bent gain would pay a gait for bursts.
+    stage.bend = th.tensor(0.01) if keeps_moving else 1 / blur.clamp(0.02, 100)
+
+
+def goal_test(stage: Stage, endings: tuple[th.Tensor, th.Tensor], others: tuple[th.Tensor, th.Tensor]) -> GoalTest:
+    """The fewest of a stage's terms whose bounds admit the demonstrated endings, and reject steps that did not end.
+
+    A step that did not terminate is surely not at the goal, so no agent's ending has to be labelled.
+
+    Args:
+        stage: The last stage.
+        endings: The states before and after each demonstration's last step.
+        others: The same for steps that did not terminate.
+    """
+    low, high = th.tensor(np.quantile(stage.terms(th.stack(endings, 1)), [0.1, 0.9], axis=0), dtype=th.float32)
+    slack = high - low + 0.02
+    arrays = {"mix": stage.mix, "center": stage.center, "tolerance": stage.tolerance}
+    arrays |= {"low": low - slack, "high": high + slack}
+    admitted, kept = GoalTest(arrays).outside(*others), []
+    while admitted.numel() and (rejected := admitted.sum(0)).max() > 0.01 * len(others[0]):
+        kept.append(int(rejected.argmax()))
+        admitted = admitted[~admitted[:, kept[-1]]]
+    return GoalTest({name: values[..., kept] for name, values in arrays.items()})

@@ -1,0 +1,241 @@
+"""Learns the staged reward: from the demonstrations first, and then against the agents that train on it."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+
+from imitation_oirl.algorithms.buffers import Reservoir
+from imitation_oirl.algorithms.course import LONGEST_DISCOUNT, SHARP, Course, real_stages, single_stage
+from imitation_oirl.algorithms.stage_fit import Examples, calibrate, fit_weights, goal_test
+from imitation_oirl.rewards.layers import Encoder
+from imitation_oirl.rewards.nets import Heads, RewardSpec
+from imitation_oirl.rewards.readings import Readings
+from imitation_oirl.rewards.staged import StageHeads
+from imitation_oirl.rewards.stages import GoalTest, Stage
+from imitation_oirl.rewards.steps import Steps
+from imitation_oirl.skills import LabelledDemos
+from imitation_oirl.skills.fitting import fit_segmenter
+from sb3_options import batches
+from sb3_options.spaces import preprocess
+
+_MOST_EPISODES, _MOST_STEPS = 200, 100_000
+_LONGEST_WINDOW = 32
+_STEPS_PER_FIT = 8192
+_KEPT_PER_ROUND, _CAPACITY, _DRAWN = 256, 8192, 2000
+_PAIRS = 1000
+_BUFFERS = ("states", "windows", "failures")
+
+
+class StageLearner:
+    """Each stage's test learns to accept the expert's states and to reject the agents', with as few terms as it can.
+
+    Its negatives come from all agents so far, so a hole that one of them has found stays shut. The last stage compares
+    means over windows of steps, as a return does: single steps of a gait would be told apart by their style.
+
+    Args:
+        demos: The demonstrations.
+        space: Their observations, which hold no images.
+        spec: Says whether terminations are goals, and with ``n_options`` how many stages there may be.
+        seed: For all draws.
+    """
+
+    def __init__(self, demos: LabelledDemos, space: spaces.Space, spec: RewardSpec, seed: int) -> None:
+        self.demos, self.space, self.spec, self.seed = demos, space, spec, seed
+        self.n_fits = self.new_steps = 0
+        self.aimless: th.Tensor | None = None
+        """The states of the first agent that started cold, in its first round."""
+        self.buffers = {name: Reservoir(_CAPACITY) for name in _BUFFERS}
+        self._heads: StageHeads | None = None
+
+        fitting = np.flatnonzero(demos.terminal == spec.has_goals)
+        self._episodes = fitting if len(fitting) else np.arange(len(demos.lengths))
+        most = int(np.clip(_MOST_STEPS / demos.lengths[self._episodes].mean(), 10, _MOST_EPISODES))
+        self._episodes = self._episodes[np.unique(np.linspace(0, len(self._episodes) - 1, most).astype(int))]
+        # If every episode ends in a mistake, the way into it is no example to follow, but one to avoid.
+        self._always_fails = not len(fitting)
+        lengths = demos.lengths[self._episodes] - self._always_fails * (demos.lengths[self._episodes] // 4)
+        firsts = demos.first_rows[self._episodes] + self._episodes
+        observed = [batches.take(demos.obs, slice(a, a + n + 1)) for a, n in zip(firsts, lengths, strict=True)]
+        sample = [
+            batches.take(x, np.unique(np.linspace(0, n, 100).astype(int)))
+            for x, n in zip(observed, lengths, strict=True)
+        ]
+        self.readings = Readings.lasting(Encoder(space, 1, spec.columns), [self._prepared(x) for x in sample[:50]])
+        self._mistakes = self.read(demos.observations(demos.first_rows[self._episodes + 1] - 1))
+        self.course = single_stage(
+            [self.read(x) for x in observed], self.readings.continuous, spec.has_goals, self._rng()
+        )
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.n_fits, self.new_steps])
+
+    def _prepared(self, obs: Any) -> Any:
+        return preprocess(batches.to_tensor(batches.map_obs(np.array, obs), th.device("cpu")), self.space)
+
+    def read(self, obs: Any) -> th.Tensor:
+        """The readings (B, D) of raw observations."""
+        return th.cat([self.readings(self._prepared(batches.take(obs, chunk))) for chunk in batches.chunks(obs)])
+
+    @property
+    def can_read_the_task(self) -> bool:
+        """False for single steps in no order, and for grids whose counts do not show that the task is done."""
+        if np.median(self.course.lengths) < 2:
+            return False
+        sharpness = self.course.untrained(0, None, self._rng()).sharpness
+        return not self.readings.encoder.only_grids or bool((sharpness > SHARP).any())
+
+    @property
+    def discount(self) -> float:
+        """The course's, unless the episodes are short only because they fail."""
+        return LONGEST_DISCOUNT if self._always_fails else self.course.discount
+
+    @property
+    def heads(self) -> StageHeads:
+        """The reward at the latest fit. Before any agent has acted, it rests on the demonstrations alone."""
+        if self._heads is None:
+            self._heads = self._untrained_heads()
+            self._fit(self._heads)
+        return self._heads
+
+    def _skills(self, rng: np.random.Generator) -> list[np.ndarray]:
+        demos = self.demos
+        logs = demos.logs(
+            np.concatenate(
+                [np.arange(n) + demos.first_rows[x] for x, n in zip(self._episodes, self.course.lengths, strict=True)]
+            )
+        )
+        return fit_segmenter(logs, self.spec.n_options, n_searches=1, seed=int(rng.integers(2**31)))[0].label(logs)
+
+    def _untrained_heads(self) -> StageHeads:
+        rng, course = np.random.default_rng(self.seed), self.course.with_cuts([])
+        if self.spec.n_options > 1 and not course.keeps_moving:
+            course = real_stages(course, self._skills(rng), self.aimless, rng)
+        self.course, stages = course, [course.untrained(x, self.aimless, rng) for x in range(course.n_stages)]
+        return StageHeads(self.spec, self.readings, stages, self.goal_test(stages[-1]) if self.spec.has_goals else None)
+
+    def goal_test(self, last: Stage | None = None) -> GoalTest:
+        """What tells the demonstrated endings from others."""
+        course, rng, known = self.course, self._rng(), self.spec.final_obs_known
+        episodes = rng.integers(len(course.lengths), size=_DRAWN)
+        steps = rng.integers(np.maximum(1, course.lengths[episodes] - 1))
+        others = course.at(steps, episodes), course.at(steps + known, episodes)
+        if self.aimless is not None:
+            others = th.cat([others[0], self.aimless]), th.cat([others[1], self.aimless])
+        endings = course.at(course.lengths - 1), course.at(course.lengths - 1 + known)
+        return goal_test(last or course.untrained(course.n_stages - 1, self.aimless, rng), endings, others)
+
+    def at_goal(self, test: GoalTest, steps: Steps) -> np.ndarray:
+        """Whether steps that terminated did so as the demonstrations do."""
+        return test(self.read(steps.obs), self.read(steps.next_obs if self.spec.final_obs_known else steps.obs)).numpy()
+
+    @property
+    def _window(self) -> int:
+        return int(np.clip(np.median(self.course.lengths - self.course.cuts[:, -1]), 1, _LONGEST_WINDOW))
+
+    def observe(self, steps: Steps, n_envs: int) -> None:
+        """Takes in an agent's round, time by time, as negatives. Every so many steps it fits the reward again."""
+        states, rng = self.read(steps.obs), self._rng()
+        if is_first := self.aimless is None:
+            self.aimless = states[rng.permutation(len(states))[:_CAPACITY]]
+            self._heads = self._untrained_heads()
+        heads, by_time = self.heads, states.view(-1, n_envs, states.shape[1])
+        window = min(self._window, len(by_time))
+        starts = rng.integers(len(by_time) - window + 1, size=min(_KEPT_PER_ROUND, len(states) // window))
+        windows = by_time[starts + np.arange(window)[:, None], rng.integers(n_envs, size=len(starts))]
+        failed = steps.terminated.copy()
+        if heads.goal is not None and failed.any():
+            failed[failed] = ~self.at_goal(heads.goal, steps.take(failed))
+        kept = states[rng.permutation(len(states))[:_KEPT_PER_ROUND]]
+        for name, rows in zip(
+            _BUFFERS, (kept, heads.stages[-1].features(windows).mean(0), states[failed]), strict=True
+        ):
+            self.buffers[name].add([rows.numpy()], rng)
+        self.new_steps += len(states)
+        if is_first or self.new_steps >= _STEPS_PER_FIT:
+            self.fit()
+
+    def fit(self) -> None:
+        """Fits the reward to all negatives so far, if there are new ones."""
+        if self.new_steps:
+            self._fit(self.heads)
+            self.n_fits, self.new_steps = self.n_fits + 1, 0
+
+    def _negatives(self, name: str, width: int, rng: np.random.Generator) -> th.Tensor:
+        stored = self.buffers[name].fields
+        return th.zeros(0, width) if stored is None else th.tensor(stored[0][rng.permutation(len(stored[0]))[:_DRAWN]])
+
+    def _fit(self, heads: StageHeads) -> None:
+        course, rng = self.course, self._rng()
+        states = self._negatives("states", course.states.shape[1], rng)
+        for index in reversed(range(course.n_stages)):
+            stage, done, start = heads.stages[index], course.done(index, rng), course.at(course.cuts[:, index])
+            if index == course.n_stages - 1:
+                shown, agents = self._expert_windows(stage, rng), self._negatives("windows", len(stage.weights), rng)
+                failures = self._negatives("failures", states.shape[1], rng)
+                # A gait's falls have their price already. As negatives they would make it stand tall.
+                extra = [Examples(stage.features(failures), -1, min(1.0, len(failures) / 20))] * (
+                    not course.keeps_moving
+                )
+                extra += [Examples(stage.features(self._mistakes), -1, 1.0)] * self._always_fails
+            else:
+                shown, agents, extra = stage.features(done), stage.features(states), []
+            if course.keeps_moving:
+                extra.append(Examples(stage.features(start), -1, 0.5))
+            else:
+                extra += [
+                    Examples(stage.features(course.early(index, rng)), -1, 0.5),
+                    _order(course, index, stage, rng),
+                ]
+                if index < course.n_stages - 1 or not self.spec.has_goals:
+                    agents = _unlike(agents, shown, stage)
+            fit_weights(stage, [Examples(shown, 1, 2.0), Examples(agents, -1, 1.0), *extra])
+
+            start_logit = stage(start).quantile(0.1 if index else 0.5)
+            if index == 0 and self.aimless is not None:
+                start_logit = start_logit.minimum(stage(self.aimless).median())
+            calibrate(stage, done, start_logit, course.keeps_moving)
+            states = states[stage(states) < 0]  # What passes a later test need not fail an earlier one.
+
+    def _expert_windows(self, stage: Stage, rng: np.random.Generator) -> th.Tensor:
+        course, episodes = self.course, rng.integers(len(self.course.lengths), size=_PAIRS // 2)
+        first, last = course.cuts[episodes, -1], course.lengths[episodes] - self._window + 1
+        steps = rng.integers(first, np.maximum(first, last) + 1) + np.arange(self._window)[:, None]
+        return stage.features(course.at(steps, episodes)).mean(0)
+
+    def export(self, trained: Heads) -> StageHeads:
+        """A copy of the heads, with the discount and the route that the discriminator's have now."""
+        heads = copy.deepcopy(self.heads)
+        heads.spec, heads.progress = trained.spec, copy.deepcopy(trained.progress)
+        return heads
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything but the constructor's arguments, as plain data."""
+        state: dict[str, Any] = {"n_fits": self.n_fits, "new_steps": self.new_steps, "aimless": self.aimless}
+        state |= {"heads": self.heads.state_dict(), "cuts": self.course.cuts, "keeps_moving": self.course.keeps_moving}
+        return state | {name: buffer.state_dict() for name, buffer in self.buffers.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Goes on from a ``state_dict``."""
+        self.n_fits, self.new_steps, self.aimless = state["n_fits"], state["new_steps"], state["aimless"]
+        self._heads = StageHeads.restored(self.space, self.spec, state["heads"])
+        self.course = dataclasses.replace(self.course, cuts=state["cuts"], keeps_moving=state["keeps_moving"])
+        for name, buffer in self.buffers.items():
+            buffer.load_state_dict(state[name])
+
+
+def _order(course: Course, index: int, stage: Stage, rng: np.random.Generator) -> Examples:
+    """Later states of a stage should outrank earlier ones."""
+    episodes = rng.integers(len(course.lengths), size=_PAIRS)
+    start, end = course.cuts[episodes, index : index + 2].T
+    earlier, later = stage.features(course.at(np.sort(rng.integers(start, end + 1, (2, _PAIRS)), 0), episodes))
+    return Examples(later - earlier, 0, 1.0)
+
+
+def _unlike(agents: th.Tensor, shown: th.Tensor, stage: Stage) -> th.Tensor:
+    """The agents' features, less their successes: those as near as the expert in all that it brings nearer."""
+    telling = 2 * len(stage.center) + (stage.sharpness > 2).nonzero()[:, 0]
+    return agents[(agents[:, telling] < shown[:, telling].amin(0) - 1e-3).any(1)] if len(telling) else agents

@@ -1,0 +1,120 @@
+"""The exported reward that is made of stages."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+from imitation_oirl.rewards.exported import ExportedReward
+from imitation_oirl.rewards.layers import Encoder
+from imitation_oirl.rewards.nets import Heads, RewardSpec
+from imitation_oirl.rewards.readings import Readings
+from imitation_oirl.rewards.stages import GoalTest, Stage, ending_level, stage_shares
+
+_LEAST_GOAL_STEPS = 99.0
+"""The goal is worth this many steps even under a shorter horizon, so that a learner with gamma 0.99 seeks it too."""
+_MOST_NAMED = 6
+
+
+class StageHeads(Heads):
+    """One head per stage, the test of the goal if episodes end there, and on a long route its ``ProgressMap``."""
+
+    def __init__(self, spec: RewardSpec, readings: Readings, stages: Sequence[Stage], goal: GoalTest | None) -> None:
+        super().__init__(spec)
+        self.readings, self.goal = readings, goal
+        self.stages: Any = nn.ModuleList(stages)
+
+    @classmethod
+    def restored(cls, space: spaces.Space, spec: RewardSpec, state: Mapping[str, th.Tensor]) -> "StageHeads":
+        """From a ``state_dict``."""
+
+        def part(prefix: str) -> dict[str, th.Tensor]:
+            return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
+
+        readings = Readings(Encoder(space, 1, spec.columns), state["readings.kinds"])
+        stages = [Stage(part(f"stages.{index}.")) for index in range(sum(name.endswith(".bias") for name in state))]
+        return cls(spec, readings, stages, GoalTest(part("goal.")) if part("goal.") else None)
+
+    @property
+    def encoder(self) -> Encoder:  # type: ignore[override]
+        return self.readings.encoder
+
+    def forward(self, readings: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """Each stage's logit and its gain, both (B, S)."""
+        logits = [stage(readings) for stage in self.stages]
+        gains = [stage.gain(own) for stage, own in zip(self.stages, logits, strict=True)]
+        return th.stack(logits, 1), th.stack(gains, 1)
+
+
+class StagedReward(ExportedReward):
+    """A step earns the level of the state that it leads to: 0 at the start, and 1 where the demonstrations end."""
+
+    heads: StageHeads
+
+    def _unscaled(self, state: Any, next_state: Any, terminated: th.Tensor) -> th.Tensor:
+        heads, spec, ended = self.heads, self.spec, terminated > 0
+        after = heads.readings(next_state)
+        level = stage_shares(*heads(after)).sum(1)
+        if heads.goal is not None:
+            level = level + heads.goal.bonus(after)
+        if spec.absorbing and ended.any():
+            before = heads.readings(state)
+            at_goal, steps = None, th.full_like(level, spec.absorbing_steps)
+            if heads.goal is not None:
+                at_goal = heads.goal(before, after if spec.final_obs_known else before)
+                steps = steps.maximum(at_goal * _LEAST_GOAL_STEPS)
+            level = level + ended * steps * ending_level(level, at_goal)
+        return level + heads.progress_reward(state, next_state, terminated)
+
+    def forward(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
+        return self.scale * self._unscaled(state, next_state, done * self.source_terminates)
+
+    @th.no_grad()
+    def _rewards(self, state: Any, action: np.ndarray, next_state: Any, terminated: np.ndarray) -> np.ndarray:
+        ended = th.as_tensor(terminated, dtype=th.float32, device=self.device)
+        return self.scale * self._unscaled(self.prepare_obs(state), self.prepare_obs(next_state), ended).cpu().numpy()
+
+    def option_gaps(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
+        logits, gains = self.heads(self.heads.readings(next_state))
+        return self.scale * (gains - stage_shares(logits, gains).sum(1, keepdim=True))
+
+    @th.no_grad()
+    def locate(self, obs: Any) -> tuple[np.ndarray, np.ndarray]:
+        """For raw observations: their levels (B,), and the stage that each is working on, counted from 0."""
+        logits, gains = self.heads(self.heads.readings(self.prepare_obs(obs)))
+        passed = (logits > 0) * th.arange(1, self.n_heads + 1, device=logits.device)
+        stages = passed.amax(1).clamp(max=self.n_heads - 1)
+        return stage_shares(logits, gains).sum(1).cpu().numpy(), stages.cpu().numpy()
+
+    @property
+    def n_heads(self) -> int:
+        return len(self.heads.stages)
+
+    def describe(self) -> list[str]:
+        """What each stage asks for, in the columns' names and units."""
+        count, names = self.n_heads, self.heads.readings.names(self.entry_names)
+        subjects = [f"Stage {n} of {count}" for n in range(1, count + 1)] if count > 1 else ["The reward"]
+        return [f"{x} wants {_wishes(stage, names)}." for x, stage in zip(subjects, self.heads.stages, strict=True)]
+
+
+def _wishes(stage: Stage, names: Sequence[str]) -> str:
+    order = [
+        x for x in stage.weights.argsort(descending=True, stable=True) if stage.weights[x] > stage.weights.max() / 20
+    ]
+    wishes = []
+    for kind, term in (divmod(int(index), len(stage.center)) for index in order[:_MOST_NAMED]):
+        first, *others = stage.mix[:, term].nonzero()[:, 0].tolist()
+        unit = 1 / stage.mix[first, term]
+        subject = names[first]
+        for other in others:
+            factor = float(stage.mix[other, term] * unit)
+            subject += (
+                f" {'+' if factor > 0 else '-'} {f'{abs(factor):.2g} ' * (f'{abs(factor):.2g}' != '1')}{names[other]}"
+            )
+        within = float(2 * stage.tolerance[term] * unit)
+        value = round(float(stage.center[term] * unit), 1 - int(np.floor(np.log10(within)))) + 0.0
+        wishes.append((f"{subject} high", f"{subject} low", f"{subject} within {within:.2g} of {value:g}")[kind])
+    return ", ".join(wishes or ["nothing yet"]) + f" and {len(order) - _MOST_NAMED} more" * (len(order) > _MOST_NAMED)

@@ -1,0 +1,134 @@
+"""The equations of a reward made of ordered stages, each with a single peak.
+
+A *term* is one reading, or the difference of two, less the value that it has once a stage is done. A stage's test is a
+concave function of its terms, so it slopes everywhere and has no second peak for a learner to find.
+"""
+
+from collections.abc import Mapping
+
+import torch as th
+from torch import nn
+
+LAST_STAGE_WEIGHT = 2.0
+GOAL_LEVEL, _PRECISION_BONUS = 2.0, 0.5
+_MARGIN_WITH_GOAL, _MARGIN_WITHOUT_GOAL = 0.05, 0.3
+
+
+def distances(terms: th.Tensor, tolerance: th.Tensor) -> th.Tensor:
+    """sqrt(z^2 + t^2) - t: about |z|, but flat within the tolerance t."""
+    return terms.hypot(tolerance) - tolerance
+
+
+def stage_gain(shortfall: th.Tensor, bend: th.Tensor) -> th.Tensor:
+    """1 - log(1 + b d) / log(1 + b) for a shortfall d, which is 1 at a stage's start and 0 at its end.
+
+    A large bend b makes the last bit of the way count most. Below d = 0 the gain goes on in a straight line.
+    """
+    scaled = bend * shortfall
+    return 1 - (scaled.clamp(min=0).log1p() + scaled.clamp(max=0)) / bend.log1p()
+
+
+def stage_shares(logits: th.Tensor, gains: th.Tensor) -> th.Tensor:
+    """What each of S stages adds to the level, (B, S), from their tests' logits and their gains.
+
+    A stage counts in full once its own test or a later one passes. Until then it earns its gain, if the stage before
+    it counts. The shares sum to 0 at the start, and to 1 where the demonstrations end.
+    """
+    done = 1 - (-2 * logits).sigmoid().flip(1).cumprod(1).flip(1)
+    begun = th.cat([th.ones_like(done[:, :1]), done[:, :-1]], 1)
+    gains = th.cat([gains[:, :1], gains[:, 1:].clamp(min=0)], 1)
+    earlier = (done + (begun - done) * gains.clamp(max=1))[:, :-1]
+    last = LAST_STAGE_WEIGHT * (begun * gains)[:, -1:]
+    return th.cat([earlier, last], 1) / (earlier.shape[1] + LAST_STAGE_WEIGHT)
+
+
+def ending_level(level: th.Tensor, at_goal: th.Tensor | None) -> th.Tensor:
+    """The level of the absorbing state after a termination. ``at_goal`` is None where no ending is a goal.
+
+    A failure is worth less than staying put, and less than the start, so it is never a way out. Where there is a goal,
+    losing it is most of the price: a learner that dreaded failure more would stop exploring.
+    """
+    if at_goal is None:
+        return level.clamp(max=0) - _MARGIN_WITHOUT_GOAL
+    return th.where(at_goal, GOAL_LEVEL, level.clamp(max=0) - _MARGIN_WITH_GOAL)
+
+
+class _Terms(nn.Module):
+    """Named arrays, among them ``mix`` (D, P) and ``center`` (P,), which turn D readings into P terms."""
+
+    mix: th.Tensor
+    center: th.Tensor
+
+    def __init__(self, arrays: Mapping[str, th.Tensor]) -> None:
+        super().__init__()
+        for name in {**_Terms.__annotations__, **type(self).__annotations__}:
+            self.register_buffer(name, th.as_tensor(arrays[name], dtype=th.float32).clone())
+
+    def terms(self, readings: th.Tensor) -> th.Tensor:
+        """(..., P), in units of how far off a state usually is before the stage is done."""
+        return readings @ self.mix - self.center
+
+
+class Stage(_Terms):
+    """A test of whether one stage is done: bias + weights . (z, -z, -distances(z)), with no negative weight.
+
+    Attributes:
+        tolerance: The spread of each term among the demonstrated states in which the stage is done, (P,).
+        sharpness: How many times nearer each term is there than at the start, (P,).
+        weights: (3 P,).
+        floor: The least that each weight may be, (3 P,).
+        price: What a unit of each weight costs in the fit, (3 P,). Those that may not be used cost infinitely much.
+        top: The usual logit at the stage's end.
+        span: How much lower it is at the start.
+        bend: See ``stage_gain``.
+    """
+
+    tolerance: th.Tensor
+    sharpness: th.Tensor
+    weights: th.Tensor
+    floor: th.Tensor
+    price: th.Tensor
+    bias: th.Tensor
+    top: th.Tensor
+    span: th.Tensor
+    bend: th.Tensor
+
+    def features(self, readings: th.Tensor) -> th.Tensor:
+        """What the weights multiply, (..., 3 P)."""
+        terms = self.terms(readings)
+        return th.cat([terms, -terms, -distances(terms, self.tolerance)], -1)
+
+    def forward(self, readings: th.Tensor) -> th.Tensor:
+        """The logit of "this stage is done", (B,)."""
+        return self.features(readings) @ self.weights + self.bias
+
+    def gain(self, logits: th.Tensor) -> th.Tensor:
+        """``stage_gain`` for this stage's logits."""
+        return stage_gain((self.top - logits) / self.span, self.bend)
+
+
+class GoalTest(_Terms):
+    """Tells the goal from other endings: some terms must lie within bounds (2, P) before the last step and after it.
+
+    The state before matters, since a crash stops a lander as dead as a landing does.
+    """
+
+    low: th.Tensor
+    high: th.Tensor
+    tolerance: th.Tensor
+
+    def bonus(self, readings: th.Tensor) -> th.Tensor:
+        """0.5 / (1 + |z / t|) for its terms z and their tolerances t, (B,).
+
+        A goal may ask for more precision than shows in a stage's gain: a lander has landed only once it is dead still.
+        """
+        return _PRECISION_BONUS * bool(len(self.center)) / (1 + (self.terms(readings) / self.tolerance).norm(dim=1))
+
+    def outside(self, before: th.Tensor, after: th.Tensor) -> th.Tensor:
+        """Which terms are out of bounds, (B, P), given the readings on both sides of B steps."""
+        terms = self.terms(th.stack([before, after], 1))
+        return ((terms < self.low) | (terms > self.high)).any(1)
+
+    def forward(self, before: th.Tensor, after: th.Tensor) -> th.Tensor:
+        """Whether each step would have ended at the goal, (B,)."""
+        return ~self.outside(before, after).any(1)

@@ -1,0 +1,99 @@
+"""The staged reward's equations, against hand-worked answers and other solvers."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from scipy import optimize
+
+from imitation_oirl.algorithms.course import best_cut
+from imitation_oirl.algorithms.stage_fit import goal_test, logistic_loss, related_pairs, untrained_stage
+from imitation_oirl.rewards.layers import Encoder
+from imitation_oirl.rewards.readings import Readings
+from imitation_oirl.rewards.stages import distances, ending_level, stage_gain, stage_shares
+
+
+def test_distances_and_gains_by_hand():
+    assert distances(th.tensor([0.0, -4.0]), th.tensor(3.0)).tolist() == [0, 2]
+    gains = stage_gain(th.tensor([1.0, 1 / 3, 0.0, -1 / 3]), th.tensor(3.0))
+    np.testing.assert_allclose(gains, [0, 0.5, 1, 1 + 1 / np.log(4)], atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_level_is_its_expectation_over_which_tests_pass(seed):
+    rng = np.random.default_rng(seed)
+    logits, gains = rng.normal(size=3), rng.random(3)
+    chances, expected = 1 / (1 + np.exp(-2 * logits)), 0
+    for passed in itertools.product([False, True], repeat=3):
+        at = min(2, max((stage + 1 for stage in range(3) if passed[stage]), default=0))
+        expected += np.where(passed, chances, 1 - chances).prod() * (at + gains[at] * (2 if at == 2 else 1)) / 4
+    assert stage_shares(th.tensor(logits[None]), th.tensor(gains[None])).sum().item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("has_goal", [False, True])
+def test_a_failure_is_worth_less_than_staying_and_than_the_start(has_goal):
+    levels = th.linspace(-3, 1.5, 10)
+    assert (ending_level(levels, th.zeros(10, dtype=th.bool) if has_goal else None) < levels.clamp(max=0)).all()
+    assert (ending_level(levels, th.ones(10, dtype=th.bool)) > levels).all()
+
+
+def test_the_losss_gradient_matches_finite_differences():
+    rng = np.random.default_rng(0)
+    point, given = rng.normal(size=4), (rng.normal(size=(20, 4)), rng.random(20), rng.random(4))
+    expected = optimize.approx_fprime(point, lambda x: logistic_loss(x, *given)[0], 1e-7)
+    np.testing.assert_allclose(logistic_loss(point, *given)[1], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_best_cut_makes_the_fewest_errors(seed):
+    later = np.random.default_rng(seed).random(30) < np.linspace(0, 1, 30)
+    errors = [later[:cut].sum() + (~later[cut:]).sum() for cut in range(31)]
+    assert errors[best_cut(later)] == min(errors)
+
+
+def placed(seed, unit=1.0):
+    """Columns: a block, noise, and the goal in its own unit. The block begins anywhere and ends at the goal."""
+    th.manual_seed(seed)
+    earlier, done = th.randn(2, 200, 3)
+    done[:, 0] = done[:, 2] + 0.01 * th.randn(200)
+    return done * th.tensor([1, 1, unit]), earlier * th.tensor([1, 1, unit])
+
+
+@pytest.mark.parametrize("unit", [1.0, 100.0, -0.1])
+def test_the_relation_is_found_in_any_unit(unit):
+    mix = related_pairs(*placed(0, unit), th.ones(3, dtype=th.bool))
+    np.testing.assert_allclose(mix.T, [[1, 0, -1 / unit]], rtol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_test_has_one_peak_whatever_its_weights(seed):
+    done, earlier = placed(seed)
+    stage = untrained_stage(done, earlier, [earlier], earlier, th.ones(3, dtype=th.bool))
+    assert stage.floor.nonzero().tolist() == [[11]]  # The distance of the fourth term: block - goal.
+    stage.weights = th.rand(12)
+    first, second = 5 * th.randn(2, 1000, 3)
+    assert (stage((first + second) / 2) >= (stage(first) + stage(second)) / 2 - 1e-4).all()
+
+
+def test_a_crash_that_stops_dead_is_no_landing():
+    th.manual_seed(0)
+    flying, landed = th.rand(500, 2), 1e-4 * th.randn(50, 2)  # Height and speed.
+    stage = untrained_stage(landed, flying, [flying], flying, th.ones(2, dtype=th.bool))
+    skimming = flying * th.tensor([0.0, 1.0])
+    test = goal_test(stage, (landed, landed), (th.cat([flying, skimming]),) * 2)
+    assert test(landed, landed).all()
+    still, trembling, far = test.bonus(th.tensor([[0.0, 0.0], [0.0, 0.01], [1.0, 1.0]]))
+    assert 0.5 >= still > 3 * trembling > 100 * far
+    assert not test(th.tensor([[0.005, 0.8]]), landed[:1]).item()
+
+
+def test_counts_of_cells_ignore_places_and_passing_changes_and_stop_at_four():
+    grids = th.zeros(3, 4, 4, 2)
+    grids[0, 1, 1, 0] = grids[1, 3, 0, 0] = 2
+    grids[2, :2, :, 0] = 2
+    grids[1, 2, 2, 1] = 1  # It comes and goes.
+    readings = Readings.lasting(Encoder(spaces.Box(0, 2, (4, 4, 2), np.uint8), 1), [grids])
+    assert readings(grids).tolist() == [[1], [1], [4]]
+    assert readings.names(None) == ["the number of cells with 2 in channel 0"]

@@ -1,0 +1,212 @@
+"""What OIRL decides from demonstrations, and whether new policies learn the task from its reward."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from toy_tasks import IMAGE, Corridor, Noise, Scripted, small_generator, small_trainer, steps_of
+
+from imitation_oirl import OIRL, Recipe, load_demos, load_reward, new_learner, save_reward, with_reward
+from imitation_oirl.envs import make_venv
+from imitation_oirl.envs.experts import expert_demos
+from imitation_oirl.envs.outside import Rewired
+from imitation_oirl.envs.scripts import SCRIPTS, scripted_demos
+from imitation_oirl.report import reward_inputs
+from imitation_oirl.rewards import NetworkReward
+from imitation_oirl.rl.episodes import run_episodes
+from sb3_options import OptionPPO
+
+QUICK = {"n_steps": 128, "n_epochs": 4, "learning_rate": 3e-3, "compile": False}
+
+
+def learned(venv, demos, n_steps=25_000, **kwargs):
+    generator = OptionPPO("MlpPolicy", venv, n_steps=128, batch_size=512, n_epochs=1, seed=0, **kwargs)
+    trainer = OIRL(venv, demos, gen_algo=generator, recipe=Recipe(cloning_updates=200), n_disc_updates_per_round=1)
+    trainer.train(n_steps, progress_bar=False)
+    return trainer
+
+
+def success(policy, venv):
+    infos = []
+    run_episodes(policy, venv, 32, last_infos=infos)
+    return np.mean([info["is_success"] for info in infos])
+
+
+def test_a_moving_goal_transfers_to_turned_controls():
+    trainer = learned(make_venv("oirl/PointGoal-v0", 16, 0), expert_demos("oirl/PointGoal-v0"))
+    target = make_venv("oirl/PointGoal-Changed-v0", 16, 1)
+    assert trainer.reward_test.heads.progress is None
+    assert success(trainer.policy, target) < 0.5
+    assert success(new_learner(target, trainer.reward_test, 0, **QUICK).learn(80_000), target) > 0.9
+
+
+class Claw(gym.Env):
+    """Pick-and-place on a line: hand, closed, block, goal. The claw closes only once, and holds what is under it."""
+
+    max_steps = 20
+    observation_space, action_space = spaces.Box(-2, 2, (4,), np.float32), spaces.Box(-1, 1, (2,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.holding = 0, False
+        self.state = self.np_random.uniform(-1, 1, 4) * [1, 0, 1, 1]
+        return np.float32(self.state), {}
+
+    def step(self, action):
+        hand, closed, block, goal = self.state
+        hand = min(max(hand + 0.3 * action[0], -2), 2)
+        if action[1] > 0.8 and not closed:
+            closed, self.holding = 1, abs(hand - block) < 0.1
+        block = hand if self.holding else block
+        self.state, self.t = (hand, closed, block, goal), self.t + 1
+        won = self.holding and abs(block - goal) < 0.1
+        return np.float32(self.state), 0.0, False, self.t == self.max_steps, {"is_success": won}
+
+
+def claw_expert(env, obs, rng):
+    hand, closed, block, goal = obs
+    move = np.clip(3 * ((goal if closed else block) - hand), -0.8, 0.8) + rng.normal(0, 0.03)
+    return np.array([move, 1 if closed or abs(hand - block) < 0.03 else -1]), int(closed)
+
+
+def test_stages_solve_what_one_option_does_not():
+    demos, rates = scripted_demos(Claw(), claw_expert, 50, 0)[0], []
+    for n_options in (4, 1):
+        reward = learned(make_vec_env(Claw, 16, seed=0), demos, n_options=n_options).reward_test
+        assert (reward.n_heads > 1) == (n_options > 1)
+        target = make_vec_env(lambda: Rewired(Claw(), np.diag([-1, 1])), 16, seed=1)
+        rates.append(success(new_learner(target, reward, 0, **QUICK).learn(160_000), target))
+    assert rates[0] > 0.8
+    assert rates[1] < rates[0] - 0.4
+
+
+def test_a_poor_players_falls_are_not_sought():
+    rng, venv = np.random.default_rng(0), make_vec_env("CartPole-v1", 16, seed=0)
+    shaky = Scripted(lambda obs: int(obs[2] + 0.3 * obs[3] > 0) if rng.random() > 0.55 else rng.integers(2))
+    demos = [demo for demo in run_episodes(shaky, venv, 48) if demo.terminal]
+    trainer = learned(venv, demos)
+    assert "count as mistakes" in trainer.decisions[1]
+    model = new_learner(venv, trainer.reward_test, 0, **QUICK).learn(50_000)
+    assert np.mean([len(x) for x in run_episodes(model, venv, 16)]) > 2 * np.mean([len(x) for x in demos])
+
+
+def test_an_ending_that_chance_reaches_now_and_then_needs_the_users_word():
+    class Dawdler:
+        def predict(self, obs, *_):
+            self.t = getattr(self, "t", -1) + 1
+            return np.array([int(self.t % 36 >= 30 or self.t % 2 == 0)]), None
+
+    demos = run_episodes(Dawdler(), make_vec_env(Corridor), 10)
+    with pytest.raises(ValueError, match="goals or mistakes.*demo_endings"):
+        small_trainer(Corridor, demos=demos).train(32)
+    trainer = small_trainer(Corridor, demos=demos, recipe=Recipe(cloning_updates=5, demo_endings="goals"))
+    trainer.train(32)
+    assert trainer.reward_test.spec.has_goals
+
+
+@pytest.mark.parametrize(
+    ("task", "n_stages", "gamma"),
+    [
+        ("oirl/PickPlace-v0", 3, 0.95),
+        ("oirl/DoorKey-v0", 3, 0.95),
+        ("oirl/PointGoal-v0", 1, 0.98),
+        ("oirl/LavaCrossing-M-v0", 1, 0.95),
+        ("oirl/Ant-v0", 1, 0.995),
+    ],
+)
+def test_the_stages_and_the_discount_come_from_the_demonstrations(task, n_stages, gamma):
+    trainer = OIRL(make_venv(task, 1), expert_demos(task, 30))
+    reward = trainer.reward_test
+    assert reward.n_heads == n_stages
+    assert reward.spec.gamma == trainer.gen_algo.gamma == new_learner(trainer.venv, reward).gamma
+    assert reward.spec.gamma == pytest.approx(gamma, abs=0.005)
+
+
+@pytest.mark.parametrize("kind", [OptionPPO, PPO])
+def test_a_gamma_that_the_user_sets_wins(kind):
+    venv = make_venv("oirl/PointGoal-v0", 2)
+    trainer = OIRL(venv, expert_demos("oirl/PointGoal-v0", 5), gen_algo=small_generator(venv, kind, gamma=0.99))
+    assert trainer.reward_test.spec.gamma == trainer.gen_algo.gamma == 0.99
+
+
+def test_the_stages_end_where_the_scripts_phases_do():
+    demos, phases = scripted_demos(gym.make("oirl/DoorKey-v0"), SCRIPTS["oirl/DoorKey-v0"], 30, 0)
+    reward = OIRL(make_venv("oirl/DoorKey-v0", 1), demos).reward_test
+    paid = np.concatenate([reward.predict_processed(*steps_of(demo))[:-1] for demo in demos])
+    following = np.concatenate([own[1:] for own in phases])
+    np.testing.assert_allclose([np.median(paid[following == phase]) for phase in (0, 1)], [0, 0.025], atol=0.005)
+    assert np.median(paid[following == 2]) > 0.045
+
+
+def keyed(env, keys=("position", "speed", "goal")):
+    class Keyed(gym.ObservationWrapper):
+        observation_space = spaces.Dict({key: spaces.Box(-1, 1, (2,), np.float32) for key in keys})
+
+        def observation(self, obs):
+            return dict(zip(keys, obs.reshape(3, 2), strict=True))
+
+    return Keyed(env)
+
+
+@pytest.mark.parametrize("family", ["stages", "network"])
+def test_a_reward_on_chosen_keys_needs_only_those(family):
+    def source():
+        return keyed(gym.make("oirl/PointGoal-v0"))
+
+    demos = scripted_demos(source(), SCRIPTS["oirl/PointGoal-v0"], 30, 0)[0]
+    trainer = small_trainer(
+        source, demos=demos, recipe=Recipe(reward=family, cloning_updates=5, columns=["goal", "position"])
+    )
+    trainer.train(64)
+    save_reward(trainer.reward_test, "reward")
+    reward = load_reward("reward")
+    if family == "stages":
+        assert "goal[0] - position[0] within" in reward.describe()[0]
+    envs, paid = (source(), keyed(gym.make("oirl/PointGoal-v0"), ("position", "other", "goal"))), []
+    for venv in (with_reward(env, reward) for env in envs):
+        venv.seed(0)
+        venv.reset()
+        paid.append(venv.step(np.ones((1, 2)))[1])
+    assert paid[0] == paid[1] != 0
+    with pytest.raises(ValueError, match="observations"):
+        with_reward(keyed(gym.make("oirl/PointGoal-v0"), ("place", "speed", "goal")), reward)
+
+
+@pytest.mark.parametrize("family", ["stages", "network"])
+def test_column_names_reach_the_rewards_file_and_the_report(family):
+    names = ["x", "y", "vx", "vy", "to_x", "to_y"]
+    table = [{**dict(zip(names, x.obs.T, strict=True)), "acts": x.acts} for x in expert_demos("oirl/PointGoal-v0", 30)]
+    venv = make_venv("oirl/PointGoal-v0", 2)
+    demos = load_demos(table, venv, names={"obs": names}, early_ends="terminated")
+    small_trainer(venv=venv, demos=demos, recipe=Recipe(reward=family)).save("trainer")
+    save_reward(OIRL.load("trainer", venv).reward_test, "reward")
+    reward = load_reward("reward")
+    assert [part.name for part in reward_inputs(reward)] == names
+    assert family == "network" or "x - to_x within" in reward.describe()[0]
+
+
+def test_images_get_the_network_and_the_user_is_told():
+    trainer = small_trainer(lambda: Noise(IMAGE))
+    assert isinstance(trainer.reward_test, NetworkReward)
+    assert "network" in trainer.decisions[-1]
+
+
+class Counted(gym.Wrapper):
+    n_steps = 0
+
+    def step(self, action):
+        Counted.n_steps += 1
+        return self.env.step(action)
+
+
+def test_scouts_are_replaced_and_get_head_starts_within_the_budget(monkeypatch):
+    monkeypatch.setattr("imitation_oirl.algorithms.schedule._MIN_TURN", 64)
+    demos, scouts = scripted_demos(Claw(), claw_expert, 10, 0)[0], []
+    trainer = small_trainer(lambda: Counted(Claw()), demos=demos, recipe=Recipe(cloning_updates=5, scout_steps=400))
+    trainer.train(2048, lambda _: scouts.append(trainer._schedule.scout))
+    scouts = set(scouts) - {None}
+    assert len(scouts) >= 3
+    assert sum(scout.num_timesteps for scout in scouts) < trainer._progress.scout_steps
+    assert 2048 - 32 < Counted.n_steps <= trainer.gen_algo.num_timesteps == 2048

@@ -13,20 +13,21 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image, ImageDraw
 
-from imitation_oirl import infer_options
-from imitation_oirl.bench import methods
+from imitation_oirl import OIRL, infer_options
 from imitation_oirl.envs import MAZES, make_venv
 from imitation_oirl.envs.experts import expert_demos, load_expert
 from imitation_oirl.envs.mazes import CELL
 from imitation_oirl.report import plot_routes
 from imitation_oirl.rl.learner import new_learner
+from imitation_oirl.rl.presets import generator_settings
+from sb3_options import OptionPPO
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
 
 def trained(task):
-    demos = expert_demos(task)
-    trainer = methods.oirl(make_venv(task, 16, 0), demos, 0)
+    demos, venv = expert_demos(task), make_venv(task, 16, 0)
+    trainer = OIRL(venv, demos, gen_algo=OptionPPO(**generator_settings(venv), seed=0))
     trainer.train()
     return trainer, demos
 

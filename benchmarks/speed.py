@@ -30,7 +30,7 @@ from imitation_oirl.bench.methods import airl
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.ants import AntVecEnv
 from imitation_oirl.envs.experts import expert_demos
-from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_policy
 from sb3_options import GridCNN, OptionPPO
 
 REPEATS = 3
@@ -167,7 +167,7 @@ def time_to_expert(build, task, demos, limit):
 
     def score():
         venv.seed(1000)
-        return np.mean([episode.rews.sum() for episode in run_episodes(trainer.policy, venv, 10)])
+        return np.mean([episode.rews.sum() for episode in run_policy(trainer.policy, venv, 10).episodes])
 
     untrained, expert = score(), np.mean([demo.rews.sum() for demo in demos])
 

@@ -22,6 +22,7 @@ STEPS = {
     "Walker2d-v4": 1_200_000,
     "Ant-v4": 1_500_000,
     "Hopper-v4": 700_000,
+    "Swimmer-v4": 400_000,
     "Reacher-v4": 500_000,
     "Pendulum-v1": 300_000,
     "CartPole-v1": 100_000,
@@ -51,6 +52,8 @@ def learner(task):
         venv, settings = Careful(venv, "Push" in task), {"gae_lambda": 0.8, "policy_kwargs": {"log_std_init": -1}}
     elif task in ("Walker2d-v4", "Hopper-v4"):
         settings = cautious_settings(venv)
+    elif task == "Swimmer-v4":  # With a short horizon it makes one stroke, and drifts.
+        settings = {"gamma": 0.9999, "gae_lambda": 0.98}
     else:
         settings = {"policy_kwargs": {"log_std_init": -1}, "gae_lambda": 0.95}
     return new_learner(venv, None, seed=0, **settings | {"ent_coef": 0.0})

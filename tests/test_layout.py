@@ -49,6 +49,18 @@ def test_sb3_options_has_no_import_circle():
     assert order.index("networks") < order.index("acting") < order.index("policies")
 
 
+def test_imitation_oirl_has_no_import_circle():
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("imitation_oirl/**/*.py")
+    }
+    graph = {
+        module: {x for name in imported_by(path) for x in (name, name.rpartition(".")[0]) if x in modules}
+        for module, path in modules.items()
+    }
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    assert order.index("imitation_oirl.algorithms.checkpoint") < order.index("imitation_oirl.algorithms.trainer")
+
+
 @pytest.mark.parametrize("package", sorted(DEPTH.keys() - LAYERS[0]))
 def test_imports_run_one_way(package):
     names = {name for path in (ROOT / "imitation_oirl" / package).rglob("*.py") for name in imported_by(path)}

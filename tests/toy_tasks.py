@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
 from imitation_oirl import OIRL, Recipe
-from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_policy
 from imitation_oirl.rl.presets import policy_name
 from sb3_options import OptionPPO
 from sb3_options.deferral import PassThrough
@@ -112,7 +112,7 @@ class Scripted:
 def random_demos(make_env, n_episodes=8, seed=0):
     venv = make_vec_env(make_env, 1, seed=seed)
     venv.action_space.seed(seed)
-    return run_episodes(Scripted(lambda _: venv.action_space.sample()), venv, n_episodes)
+    return run_policy(Scripted(lambda _: venv.action_space.sample()), venv, n_episodes).episodes
 
 
 def small_generator(venv, kind=OptionPPO, **kwargs):

@@ -13,7 +13,7 @@ from sb3_options import batches
 _STORE_BYTES = 2**29
 
 
-class Rows(NamedTuple):
+class Batch(NamedTuple):
     """Steps with what the discriminator needs to know about each."""
 
     steps: Steps
@@ -23,19 +23,19 @@ class Rows(NamedTuple):
     absorbing: np.ndarray
     """Rows that stand for the absorbing state after a termination. It is in ``obs``."""
 
-    def take(self, index: Any) -> "Rows":
+    def take(self, index: Any) -> "Batch":
         """Some of the rows."""
-        return Rows(self.steps.take(index), *(field[index] for field in self[1:]))
+        return Batch(self.steps.take(index), *(field[index] for field in self[1:]))
 
     @staticmethod
-    def join(parts: "list[Rows]") -> "Rows":
+    def join(parts: "list[Batch]") -> "Batch":
         """All the parts' rows, in order."""
         steps, *others = zip(*parts, strict=True)
-        return Rows(Steps.join(list(steps)), *map(np.concatenate, others))
+        return Batch(Steps.join(list(steps)), *map(np.concatenate, others))
 
 
 @dataclasses.dataclass
-class Pool:
+class StepBuffer:
     """Steps to draw rows from. ``options`` and ``log_probs`` are None where no option policy is involved."""
 
     steps: Steps
@@ -48,23 +48,23 @@ class Pool:
     def __len__(self) -> int:
         return len(self.steps.acts)
 
-    def rows(self, index: np.ndarray) -> Rows:
+    def batch(self, index: np.ndarray) -> Batch:
         """The steps at ``index``, none of them absorbing."""
         options = np.zeros(len(index), np.int64) if self.options is None else self.options[index]
         log_probs = np.zeros(len(index), np.float32) if self.log_probs is None else self.log_probs[index]
-        return Rows(self.steps.take(index), options, log_probs, np.zeros(len(index), bool))
+        return Batch(self.steps.take(index), options, log_probs, np.zeros(len(index), bool))
 
     def sample(
         self, n_rows: int, absorbing_weight: float, final_obs_known: bool, rng: np.random.Generator, no_action: Any = 0
-    ) -> Rows:
+    ) -> Batch:
         """Draws rows as if ``absorbing_weight`` steps in an absorbing state followed each termination."""
         mass = absorbing_weight * len(self._terminations)
         absorbing = rng.random(n_rows) < mass / (mass + len(self))
         index = rng.integers(len(self), size=n_rows)
         if not absorbing.any():
-            return self.rows(index)
+            return self.batch(index)
         index[absorbing] = rng.choice(self._terminations, absorbing.sum())
-        rows = self.rows(index)
+        rows = self.batch(index)
         steps = rows.steps
         source, target = (steps.next_obs, steps.obs) if final_obs_known else (steps.obs, steps.next_obs)
         batches.put(target, absorbing, batches.take(source, absorbing))
@@ -113,10 +113,10 @@ class Reservoir:
             self.n_seen = state[1]
 
 
-def keep_recent(old: Pool | None, new: Pool, capacity: int, rng: np.random.Generator) -> Pool:
+def keep_recent(old: StepBuffer | None, new: StepBuffer, capacity: int, rng: np.random.Generator) -> StepBuffer:
     """At most ``capacity`` steps: a uniform sample of ``new``, or all of it and the latest of ``old``."""
     if old is None or len(new) >= capacity:
-        rows = new.rows(np.arange(len(new)) if len(new) <= capacity else rng.choice(len(new), capacity, replace=False))
+        rows = new.batch(np.arange(len(new)) if len(new) <= capacity else rng.choice(len(new), capacity, replace=False))
     else:
-        rows = Rows.join([old.rows(np.arange(len(old))[len(new) - capacity :]), new.rows(np.arange(len(new)))])
-    return Pool(rows.steps, rows.options)
+        rows = Batch.join([old.batch(np.arange(len(old))[len(new) - capacity :]), new.batch(np.arange(len(new)))])
+    return StepBuffer(rows.steps, rows.options)

@@ -4,13 +4,13 @@ This library's own classes are stored as plain data, so that later versions can 
 to the user (the generator, a reward net, the optimiser's class) is pickled, as SB3 does.
 """
 
-import dataclasses
 import io
 import json
 import os
 import random
 import zipfile
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -18,15 +18,8 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from imitation_oirl.algorithms.recipe import Recipe
-from imitation_oirl.algorithms.schedule import TrainingState
 from imitation_oirl.atomic import atomic_write
-from imitation_oirl.rl.rollouts import adopt_bounds
-from imitation_oirl.skills import LabelledDemos
 from sb3_options import batches, compat
-
-if TYPE_CHECKING:
-    from imitation_oirl.algorithms.oirl import OIRL
 
 FORMAT = "sb3-oirl trainer"
 FORMAT_VERSION = 3
@@ -42,7 +35,8 @@ def _statistics(algo: BaseAlgorithm) -> dict[str, Any]:
     return {"returns": normalizer.ret_rms, **{f"obs/{key}": rms for key, rms in observed.items()}}
 
 
-def _learner_state(algo: BaseAlgorithm) -> dict[str, Any]:
+def learner_state(algo: BaseAlgorithm) -> dict[str, Any]:
+    """An SB3 archive, with what that leaves out: the replay buffer and the statistics of a VecNormalize."""
     archive = io.BytesIO()
     algo.save(archive)
     replay = getattr(algo, "replay_buffer", None)
@@ -63,7 +57,8 @@ def _is_replay_data(value: Any, size: int) -> bool:
     return all(isinstance(x, np.ndarray) and x.shape[:1] == (size,) for x in batches.leaves(value))
 
 
-def _restore_learner(algo: Any, state: dict[str, Any]) -> None:
+def restore_learner(algo: Any, state: Mapping[str, Any]) -> None:
+    """Gives a ``stored_learner``, once it has its environment, the rest of its ``learner_state``."""
     statistics = _statistics(algo)
     if statistics.keys() != state["statistics"].keys():
         needs = "with the same" if state["statistics"] else "without"
@@ -76,50 +71,39 @@ def _restore_learner(algo: Any, state: dict[str, Any]) -> None:
             batches.put(getattr(algo.replay_buffer, name), slice(len(batches.leaves(saved)[0])), saved)
 
 
-def save(trainer: "OIRL", path: str | os.PathLike[str]) -> None:
-    """Writes a trainer atomically."""
-    source, schedule, net, demos = trainer._source, trainer._schedule, trainer.reward_train, trainer._demos
-    if not all(weight.isfinite().all() for module in (net, trainer.policy) for weight in module.parameters()):
-        raise FloatingPointError(f"The weights are not finite, so {path} was left as it was.")
-    state = {
-        "generator_class": type(trainer.gen_algo),
-        "arguments": {
-            "reward_net": net.user_net,
-            "disc_opt_cls": trainer._disc_opt_cls,
-            "disc_opt_kwargs": dict(trainer._disc_opt_kwargs),
-            "gen_replay_buffer_capacity": source.capacity,
-            **{name: getattr(trainer, name) for name in _SAVED_ARGUMENTS},
-        },
-        "recipe": dataclasses.asdict(trainer.recipe),
-        "progress": dataclasses.asdict(schedule.progress),
-        "counters": (trainer._global_step, trainer._disc_step),
-        "generator": _learner_state(trainer.gen_algo),
-        "scout": schedule.scout and _learner_state(schedule.scout),
-        "reward": net.state_dict(),
-        "disc_opt": trainer._disc_opt.state_dict(),
-        "cloning_opt": trainer._cloner and trainer._cloner.optimizer.state_dict(),
-        **source.state_dict(),
-        **trainer._transfer.state_dict(),
-        "demos": demos and {name: getattr(demos, name) for name in LabelledDemos.ARRAYS},
-        "random": (trainer.rng.bit_generator.state, np.random.get_state(), random.getstate(), th.get_rng_state()),
-        "cuda_random": th.cuda.get_rng_state(net.device) if net.device.type == "cuda" else None,
+def stored_learner(kind: Any, state: Mapping[str, Any], device: Any, env: VecEnv | None = None) -> Any:
+    """The model in a ``learner_state``, before ``restore_learner``."""
+    return kind.load(io.BytesIO(state["archive"]), env, device=device)
+
+
+def random_state(rng: np.random.Generator, device: th.device) -> dict[str, Any]:
+    """That of a trainer's own generator, and of the global ones that SB3 draws from."""
+    return {
+        "random": (rng.bit_generator.state, np.random.get_state(), random.getstate(), th.get_rng_state()),
+        "cuda_random": th.cuda.get_rng_state(device) if device.type == "cuda" else None,
     }
+
+
+def set_random_state(state: Mapping[str, Any], rng: np.random.Generator, device: th.device) -> None:
+    """Goes on from a ``random_state``."""
+    rng.bit_generator.state, numpy_state, python_state, torch_state = state["random"]
+    np.random.set_state(numpy_state)
+    random.setstate(python_state)
+    th.set_rng_state(torch_state)
+    if state["cuda_random"] is not None and device.type == "cuda":
+        th.cuda.set_rng_state(state["cuda_random"], device)
+
+
+def write(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Writes a trainer's ``state_dict`` atomically."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("format.json", json.dumps({"format": FORMAT, "version": FORMAT_VERSION}))
         with archive.open("state.pt", "w", force_zip64=True) as entry:
             th.save(state, entry, pickle_module=cloudpickle, pickle_protocol=4)  # type: ignore[arg-type]
 
 
-_SAVED_ARGUMENTS = (
-    "demo_batch_size",
-    "demo_minibatch_size",
-    "n_disc_updates_per_round",
-    "gen_train_timesteps",
-    "debug_use_ground_truth",
-)
-
-
-def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The ``state_dict`` in a file of any version so far."""
     try:
         with zipfile.ZipFile(path) as archive:
             version, content = json.loads(archive.read("format.json"))["version"], archive.read("state.pt")
@@ -128,43 +112,5 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}. Upgrade sb3-oirl to open it.")
     state = compat.load_trusted(io.BytesIO(content), th.device("cpu"))
-    added_since = dict.fromkeys(("route", "first", "stages", "has_goals", "column_names"))
+    added_since = dict.fromkeys(("route", "first", "stages", "has_goals", "column_names", "cold_episodes"))
     return added_since | {"seed": 0, "final_obs_known": True} | state
-
-
-def load(cls: "type[OIRL]", path: str | os.PathLike[str], venv: VecEnv, device: Any, kwargs: dict[str, Any]) -> "OIRL":
-    """Rebuilds a trainer on an environment."""
-    state = _read(path)
-    generator = state["generator_class"].load(io.BytesIO(state["generator"]["archive"]), device=device)
-    if generator.n_envs != venv.num_envs:
-        raise ValueError(f"This run was trained on {generator.n_envs} environments, but venv has {venv.num_envs}.")
-    adopt_bounds(generator, venv)
-    trainer = cls(venv, gen_algo=generator, recipe=Recipe.from_stored(state["recipe"]), **state["arguments"], **kwargs)
-    source, schedule = trainer._source, trainer._schedule
-    _restore_learner(generator, state["generator"])
-    if state["scout"]:
-        scout = schedule.new_scout()
-        saved = type(scout).load(io.BytesIO(state["scout"]["archive"]), scout.env, device=device)
-        saved.set_logger(scout.logger)
-        schedule.scout = saved
-        _restore_learner(saved, state["scout"])
-    schedule.progress = TrainingState(**state["progress"])
-    if state["demos"]:
-        trainer._imitate(LabelledDemos(**state["demos"]))
-    trainer._transfer.load_state_dict(state, trainer._demos)
-    trainer._transfer.endings_are_settled = schedule.progress.steps > 0
-    if trainer._cloner is not None:
-        trainer._cloner.optimizer.load_state_dict(state["cloning_opt"])
-    trainer._global_step, trainer._disc_step = state["counters"]
-    trainer.reward_train.load_state_dict(state["reward"])
-    trainer._disc_opt.load_state_dict(state["disc_opt"])
-    source.load_state_dict(state)
-
-    schedule.restart_episodes()
-    trainer.rng.bit_generator.state, numpy_state, python_state, torch_state = state["random"]
-    np.random.set_state(numpy_state)
-    random.setstate(python_state)
-    th.set_rng_state(torch_state)
-    if state["cuda_random"] is not None and generator.device.type == "cuda":
-        th.cuda.set_rng_state(state["cuda_random"], generator.device)
-    return trainer

@@ -9,9 +9,11 @@ from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.rewards import ExportedReward, OptionRewardNet, StagedReward
 from imitation_oirl.skills import LabelledDemos
 
+_REPAIRED = "The reward has been repaired with failing episodes."
 
-def about_the_task(net: OptionRewardNet, demos: LabelledDemos, recipe: Recipe) -> list[str]:
-    """The endings, the discount and the route, which are settled before training."""
+
+def about_the_task(net: OptionRewardNet, demos: LabelledDemos, recipe: Recipe, infers_actions: bool) -> list[str]:
+    """The endings, the discount, the route and the actions, which are settled before training."""
     spec, route = net.spec, net.heads.progress
     sentences = [f"The discount is {spec.gamma:g}. Setting the generator's gamma changes it."]
     if spec.absorbing and demos.terminal.any():
@@ -21,6 +23,8 @@ def about_the_task(net: OptionRewardNet, demos: LabelledDemos, recipe: Recipe) -
         sentences.append(f"{count} demonstrations terminate, and those endings count as {meaning}.{remedy}")
     elif spec.absorbing:
         sentences.append("No demonstration terminates, so any termination counts as a failure.")
+    if infers_actions:
+        sentences.append("The demonstrations have no actions, so they are inferred from steps in the environment.")
     if route is not None:
         sentences.append(
             f"The demonstrations share a long detour in the columns {route.columns.tolist()}, so progress along it is "
@@ -39,6 +43,12 @@ def about_the_reward(reward: ExportedReward, recipe: Recipe) -> list[str]:
         )
         return [f"The reward is the discriminator's network. {needs}"]
     return []
+
+
+def after_repair(sentences: Sequence[str], old: ExportedReward, new: StagedReward) -> list[str]:
+    """With what a repaired reward wants in place of what the old one did."""
+    outdated = [*about_the_reward(old, Recipe()), _REPAIRED]
+    return [*(sentence for sentence in sentences if sentence not in outdated), _REPAIRED, *new.describe()]
 
 
 def announce(sentences: Sequence[str]) -> None:

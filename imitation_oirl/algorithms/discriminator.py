@@ -5,16 +5,14 @@ from typing import Any
 
 import torch as th
 from imitation.algorithms.adversarial.common import compute_train_stats
-from imitation.util import networks
 from torch.nn import functional as F
 
-from imitation_oirl.algorithms.buffers import Rows
+from imitation_oirl.algorithms.buffers import Batch
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.rewards.nets import OptionRewardNet
 from sb3_options import batches
 
 _PENALTY_ROWS = 128
-_EXTRAPOLATION = 1.0
 _PASSED_STATES_WEIGHT = 0.5
 
 
@@ -23,57 +21,33 @@ def airl_logits(running: th.Tensor, shaping: th.Tensor, log_probs: th.Tensor) ->
     return running + shaping - log_probs
 
 
-def input_gradients(output: th.Tensor, inputs: list[th.Tensor]) -> th.Tensor:
-    """Each row's gradient with respect to its own inputs, flat and side by side: (B, size)."""
-    grads = th.autograd.grad(output.sum(), inputs, create_graph=True, materialize_grads=True)
-    return th.cat([grad.flatten(1) for grad in grads], 1)
+def input_spread(slopes: th.Tensor) -> th.Tensor:
+    """|d|_1 - |d|_2, where d holds the root mean square of a reward's slopes (B, size) in each input.
 
-
-def simplicity_penalty(slopes: th.Tensor, recipe: Recipe) -> th.Tensor:
-    """Prefers a reward that reads few inputs and is straight in them, given its gradients (B, size)."""
+    It prefers a reward that reads few inputs. The first input is free, so it never flattens the reward.
+    """
     sensitivities = (slopes.square().mean(0) + 1e-10).sqrt()
-    # The L1 norm less the L2 norm: the first input is free, so this never flattens the reward.
-    spread = sensitivities.sum() - sensitivities.norm()
-    return recipe.input_penalty * spread + recipe.curvature_penalty * (slopes - slopes.mean(0)).square().mean(0).sum()
+    return sensitivities.sum() - sensitivities.norm()
 
 
-def _gradient_penalty(
-    net: OptionRewardNet, rows: tuple[Any, ...], expert: th.Tensor, agent: th.Tensor, recipe: Recipe
-) -> th.Tensor:
-    """The squared input gradients of g and h on random points between expert rows and agent rows."""
-    encoder = net.heads.encoder
-    # For vectors the points also reach past the expert, where a better body will take the reward.
-    reach = _EXTRAPOLATION if recipe.curvature_penalty and not encoder.picture_shapes else 0.0
-    mix = th.empty(len(expert), device=expert.device).uniform_(-reach, 1)
-
-    def between(start: th.Tensor, end: th.Tensor) -> th.Tensor:
-        return th.lerp(start, end, mix.view(-1, *[1] * (start.ndim - 1))).requires_grad_()
-
-    state, action = rows[:2]
-    points = between(encoder(batches.take(state, expert))[0], encoder(batches.take(state, agent))[0])
-    between_actions = between(action[expert], action[agent])
-    parts = net.heads.from_encoded(points[None], between_actions)
+def _input_penalty(net: OptionRewardNet, state: Any, action: th.Tensor) -> th.Tensor:
+    """``input_spread`` of g in the vector inputs, at random points between B expert rows and the B agent rows."""
+    encoder, size = net.heads.encoder, len(action) // 2
+    expert, agent = th.randint(size, (2, min(size, _PENALTY_ROWS)), device=action.device)
+    start, end = (encoder(batches.take(state, rows))[0] for rows in (expert, size + agent))
+    points = th.lerp(start, end, th.rand(len(expert), 1, device=action.device)).requires_grad_()
     # One option per row, so that all heads together cost one backward pass.
-    slopes = input_gradients(parts.running(th.randint_like(expert, net.spec.n_options)), [points])
-    if net.user_net is None:
-        others = input_gradients(net.potential(points[None]), [points])
-    else:
-        now, following = (between(x[expert], x[agent]) for x in (state, rows[2]))
-        with networks.evaluating(net.user_net):
-            shaped = net.user_net(now, between_actions, following, th.zeros_like(mix))
-        others = input_gradients(shaped, [now, following]) * state.std(0).flatten().repeat(2)
-    smoothness = (slopes.square().sum() + others.square().sum()) / len(mix)
-    return recipe.gradient_penalty * smoothness + simplicity_penalty(slopes[:, : encoder.sizes[0]], recipe)
+    rewards = net.heads.from_encoded(points[None], action[expert]).running(th.randint_like(expert, net.spec.n_options))
+    return input_spread(th.autograd.grad(rewards.sum(), points, create_graph=True)[0][:, : encoder.sizes[0]])
 
 
 def discriminator_loss(
-    net: OptionRewardNet, rows: Rows, n_current: int, recipe: Recipe
+    net: OptionRewardNet, rows: Batch, from_generator: bool, recipe: Recipe, airl_logit_fn: Callable[..., th.Tensor]
 ) -> tuple[th.Tensor, th.Tensor, th.Tensor, th.Tensor]:
     """The loss for B expert rows followed by B agent rows.
 
-    The first ``n_current`` rows of each class set the expert against the current generator, with AIRL's
-    logit for each row's own option. The others set it against other policies, whose action probabilities
-    are unknown. Their logit is the exported reward itself, so shaping cannot take over g's work.
+    Against the generator the logit is ``airl_logit_fn(options, state, action, next_state, done, log_probs)``. Against
+    the scout it is the unshaped reward, so shaping cannot take over that reward's work.
 
     Returns:
         The whole loss, its cross-entropy, the logits (2B,) and the labels (2B,).
@@ -86,32 +60,31 @@ def discriminator_loss(
     logits = parts.running()[0]
     extras = recipe.residual_penalty * parts.residuals.square().mean()
 
-    current = ((th.arange(2 * size, device=device) % size < n_current) & ~absorbing).nonzero().squeeze(1)
-    if len(current):
-        own, log_probs = parts.rows(current), th.as_tensor(rows.log_probs, device=device)[current]
-        shaping = net.shaping(*(batches.take(x, current) for x in inputs))
-        logits = logits.index_put((current,), airl_logits(own.running(options[current])[0], shaping, log_probs))
-        extras = extras + F.cross_entropy(own.gate_logits[0], options[current])
+    current = (~absorbing).nonzero().squeeze(1)
+    if from_generator and len(current):
+        log_probs = th.as_tensor(rows.log_probs, device=device)
+        own = airl_logit_fn(*(batches.take(x, current) for x in (options, *inputs, log_probs)))
+        logits = logits.index_put((current,), own)
+        extras = extras + F.cross_entropy(parts.gate_logits[0, current], options[current])
     logits = th.where(absorbing, parts.absorbed()[0], logits)
 
     if recipe.absorbing:
         # States that episodes only passed through are negatives for the ending, or else an unseen
-        # ending that resembles the goal would pay like it.
+        # ending that resembles the goal would earn as much.
         had_it_ended = F.softplus(parts.shared[0].detach() + parts.ending[0])
         extras = extras + _PASSED_STATES_WEIGHT * (had_it_ended * ~absorbing * (1 - inputs[3])).mean()
-    if recipe.gradient_penalty or recipe.input_penalty or recipe.curvature_penalty:
-        expert, agent = th.randint(size, (2, min(size, _PENALTY_ROWS)), device=device)
-        extras = extras + _gradient_penalty(net, inputs, expert, size + agent, recipe)
+    if recipe.input_penalty and net.user_net is None and net.heads.encoder.sizes[0] > 1:
+        extras = extras + recipe.input_penalty * _input_penalty(net, *inputs[:2])
     cross_entropy = F.binary_cross_entropy_with_logits(logits, labels)
     return cross_entropy + extras, cross_entropy.detach(), logits.detach(), labels
 
 
 def train_on_batch(
-    loss_fn: Callable[[Rows, int], tuple[th.Tensor, ...]],
+    loss_fn: Callable[[Batch, bool], tuple[th.Tensor, ...]],
     optimizer: th.optim.Optimizer,
-    expert: Rows,
-    agent: Rows,
-    n_current: int,
+    expert: Batch,
+    agent: Batch,
+    from_generator: bool,
     n_parts: int,
 ) -> Mapping[str, float]:
     """One step on a ``discriminator_loss``, with gradients summed over parts. Returns imitation's statistics."""
@@ -119,7 +92,7 @@ def train_on_batch(
     results = []
     for part in range(n_parts):
         index = slice(part, None, n_parts)
-        loss, *result = loss_fn(Rows.join([expert.take(index), agent.take(index)]), len(range(n_current)[index]))
+        loss, *result = loss_fn(Batch.join([expert.take(index), agent.take(index)]), from_generator)
         if not loss.isfinite():
             raise FloatingPointError(
                 "The discriminator's loss is not finite. "

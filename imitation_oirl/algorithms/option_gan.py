@@ -22,9 +22,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 from torch.nn import functional as F
 
-from imitation_oirl.algorithms.buffers import Rows
-from imitation_oirl.algorithms.oirl import OIRL
+from imitation_oirl.algorithms.buffers import Batch
 from imitation_oirl.algorithms.recipe import Recipe
+from imitation_oirl.algorithms.trainer import OptionTrainer
 from imitation_oirl.rewards.layers import Encoder, Tower
 from imitation_oirl.rewards.nets import RewardSpec
 from imitation_oirl.rewards.stacks import AnyEnv
@@ -134,7 +134,7 @@ def gated_trpo(venv: VecEnv, n_options: int = 4, *, columns: Any = None, **kwarg
     return TRPO(GatedPolicy, venv, policy_kwargs={"n_options": n_options, "columns": columns}, **settings | kwargs)
 
 
-class OptionGAN(OIRL):
+class OptionGAN(OptionTrainer):
     """K state-only discriminators under a gate, which also mixes the policy's K heads. It is called like ``OIRL``.
 
     The reward is the sigmoid of the gated logit, at its last iterate, and only the discriminator's loss
@@ -170,7 +170,9 @@ class OptionGAN(OIRL):
         """The gated logit."""
         return self._reward_net.parts(state, action, next_state, done).running()[0]
 
-    def _discriminator_loss(self, rows: Rows, n_current: int) -> tuple[th.Tensor, th.Tensor, th.Tensor, th.Tensor]:
+    def _discriminator_loss(
+        self, rows: Batch, from_generator: bool
+    ) -> tuple[th.Tensor, th.Tensor, th.Tensor, th.Tensor]:
         parts = self._reward_net.parts(*self._reward_net.preprocess(*rows.steps))
         logits, gate = parts.shared[0, :, None] + parts.residuals[0], parts.gate_logits[0].softmax(-1)
         labels = (th.arange(len(gate), device=gate.device) < len(gate) // 2).float()

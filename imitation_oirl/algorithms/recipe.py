@@ -8,6 +8,8 @@ from typing import Any
 from imitation_oirl.rewards.layers import ACTIVATIONS
 from imitation_oirl.skills.labelled import METHODS
 
+_DELETED = ("past_share", "gradient_penalty", "curvature_penalty")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -28,17 +30,12 @@ class Recipe:
         scout_steps: After this many of its own steps a scout gives way to a new one. 0 keeps the first.
         scout_kwargs: Changes to the arguments of the scout's one-option OptionPPO.
         learning_rate: The discriminator's, unless ``disc_opt_kwargs`` gives one.
-        past_share: The share of each batch's negatives that come from all earlier rollouts.
-        gradient_penalty: Weight of the squared input gradient of g and h, on points between expert and
-            agent states, in standardised units.
         input_penalty: Weight of a group lasso on g's inputs, which drops those that it can do without. The
             fewer details of the source a reward reads, the fewer can change in a target.
-        curvature_penalty: Weight of the variance of g's gradient. It keeps g straight where the data allow,
-            so a body that can do more than the expert did is paid for it.
         residual_penalty: Weight of the squared differences between the options' rewards and the shared one.
         n_snapshots: The exported reward is the mean of up to this many snapshots, spread evenly over
             training. With 1 it is the last iterate.
-        center_reward: Whether the exported reward pays an untrained policy 0 on average, where no episode
+        center_reward: Whether the exported reward gives an untrained policy 0 on average, where no episode
             terminates. Its constant is arbitrary there, and a new critic would first have to learn it.
         progress_weight: On a long route, what a step of progress at the expert's pace earns, in logits. 0 turns
             this term off.
@@ -46,7 +43,7 @@ class Recipe:
         demo_endings: Whether the demonstrations' terminations are ``"goals"`` or ``"mistakes"``. ``"auto"``
             takes them for mistakes if most episodes time out, or if some do and the rest end very late.
         center_log_probs: Whether log pi enters the logit less its mean over the generator's rollout. Without
-            this, g takes on the policy's entropy as a constant, which pays for living or dying.
+            this, g takes on the policy's entropy as a constant, which favours living or dying.
         labels: How the demonstrations' options are drawn: ``"smoother"``, ``"filter"``, ``"viterbi"`` or
             ``"sample"``.
         use_action: Whether the reward sees the action. One that does cannot move to other actions.
@@ -66,10 +63,7 @@ class Recipe:
     scout_steps: int = 75_000
     scout_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     learning_rate: float = 3e-3
-    past_share: float = 0.5
-    gradient_penalty: float = 0.5
     input_penalty: float = 0.3
-    curvature_penalty: float = 5.0
     residual_penalty: float = 1.0
     n_snapshots: int = 16
     center_reward: bool = True
@@ -97,16 +91,13 @@ class Recipe:
         for name, allowed in (choices | {"reward": ("stages", "network")}).items():
             if getattr(self, name) not in allowed:
                 raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
-        for name in ("scout_share", "past_share"):
-            if not 0 <= getattr(self, name) < 1:
-                raise ValueError(f"{name} must be at least 0 and below 1, not {getattr(self, name)}.")
+        if not 0 <= self.scout_share < 1:
+            raise ValueError(f"scout_share must be at least 0 and below 1, not {self.scout_share}.")
         for name in (
             "cloning_updates",
             "anchor_updates",
             "scout_steps",
-            "gradient_penalty",
             "input_penalty",
-            "curvature_penalty",
             "residual_penalty",
             "progress_weight",
         ):
@@ -118,9 +109,12 @@ class Recipe:
 
     @classmethod
     def from_stored(cls, fields: Mapping[str, Any]) -> "Recipe":
-        """The recipe in a trainer's or a run's file. A field that the file predates gets the value it had in effect."""
+        """The recipe in a trainer's or a run's file.
+
+        A field that the file predates gets the value that it had in effect, and one that has been deleted is dropped.
+        """
         before: Any = {"reward": "network", "scout_steps": 0, "center_reward": False, "progress_weight": 0.0}
-        return cls(**before | dict(fields))
+        return cls(**before | {name: value for name, value in fields.items() if name not in _DELETED})
 
     @classmethod
     def thesis(cls, grid: bool = False) -> "Recipe":
@@ -129,10 +123,7 @@ class Recipe:
             reward="network",
             cloning_updates=0,
             learning_rate=1e-3,
-            past_share=0.0,
-            gradient_penalty=0.0,
             input_penalty=0.0,
-            curvature_penalty=0.0,
             residual_penalty=0.0,
             n_snapshots=1,
             center_reward=False,

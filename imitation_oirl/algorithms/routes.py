@@ -149,9 +149,9 @@ def find_route(demos: LabelledDemos, net: LearnedRewardNet, weight: float) -> Pr
     """A map of the demonstrations' progress, or None unless they share a long detour that a few columns show.
 
     Args:
-        demos: They must terminate at goals, or come to rest. A gait that is still going has no end to pay towards.
+        demos: They must terminate at goals, or come to rest. A gait that is still going has no end to lead towards.
         net: Says which columns the map may read, and whether terminations are goals.
-        weight: The pay for a step at the expert's pace.
+        weight: The reward for a step at the expert's pace.
     """
     encoder, has_goals = net.heads.encoder, net.spec.has_goals
     allowed = encoder.measurements

@@ -11,8 +11,10 @@ from imitation_oirl.algorithms import endings
 from imitation_oirl.algorithms.averaging import RewardAverage
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.algorithms.routes import find_route
-from imitation_oirl.algorithms.staging import StageLearner
+from imitation_oirl.algorithms.stages.criteria import fit_criteria, rated, read_criteria
+from imitation_oirl.algorithms.stages.learner import StageLearner
 from imitation_oirl.rewards import ExportedReward, OptionRewardNet, StagedReward
+from imitation_oirl.rewards.criteria import Criteria
 from imitation_oirl.rewards.progress import ProgressMap
 from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.skills import LabelledDemos
@@ -38,6 +40,8 @@ class TransferReward:
         self.stages: StageLearner | None = None
         self.column_names: Any = None
         self.endings_are_settled = False
+        self._demos: LabelledDemos | None = None
+        self._network_criteria: dict[bool, Criteria | None] = {}
 
     def change_spec(self, **changes: Any) -> None:
         """Replaces fields of the reward's ``RewardSpec``."""
@@ -45,7 +49,7 @@ class TransferReward:
 
     def use_demos(self, demos: LabelledDemos, final_obs_known: bool, has_goals: bool | None = None) -> None:
         """Starts the stages and the route afresh. By default the recipe and the time-outs say what the endings are."""
-        net, recipe = self.net, self.recipe
+        net, recipe, self._demos, self._network_criteria = self.net, self.recipe, demos, {}
         if has_goals is None:
             automatic = recipe.demo_endings == "auto" and not endings.time_outs_show_mistakes(demos, net.spec.gamma)
             has_goals = bool(demos.terminal.any()) and (automatic or recipe.demo_endings == "goals")
@@ -61,7 +65,7 @@ class TransferReward:
         return StageLearner(demos, self.net.observation_space, self.net.spec, self.seed)
 
     def settle_endings(self, demos: LabelledDemos, venv: VecEnv) -> None:
-        """Terminations that look like goals may be a poor player's falls. Random actions in ``venv`` tell, once."""
+        """Terminations that look like goals may be a poor expert's falls. Random actions in ``venv`` tell, once."""
         spec, in_doubt = self.net.spec, self.recipe.demo_endings == "auto" and not self.endings_are_settled
         if in_doubt and spec.has_goals and spec.absorbing and not self.net.heads.encoder.has_images:
             stages = self.stages or self._stage_learner(demos)
@@ -89,6 +93,17 @@ class TransferReward:
             if self.recipe.center_reward and net.user_net is None and not terminates and untrained is not None:
                 reward.offset = -float(reward.predict_processed(*untrained).mean())
         reward.column_names = self.column_names
+        return reward
+
+    def with_criteria(self, reward: ExportedReward, untrained: Steps | None) -> ExportedReward:
+        """Gives an ``export`` what ``judge`` needs."""
+        if self._demos is None:
+            return reward
+        found, informed = self._network_criteria, untrained is not None
+        if self.stages is None and informed not in found:
+            found[informed] = read_criteria(self._demos, reward, untrained)
+        criteria = found[informed] if self.stages is None else fit_criteria(self.stages)
+        reward.criteria = criteria and rated(criteria, reward, self._demos)
         return reward
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from imitation.data.types import Trajectory
 from imitation.rewards.reward_nets import RewardNet
 from stable_baselines3.common.vec_env import VecEnv
 
+from imitation_oirl.algorithms import OIRL
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import batches
@@ -49,7 +50,17 @@ class NearTheEnd(Constant):
         return (th.cdist(self.encoder(next_state)[0], self.ends).amin(1) <= self.radius).float()
 
 
+def route_alone(venv: VecEnv, demos: Sequence[Trajectory]) -> RewardNet:
+    """OIRL's progress term, which comes from the demonstrations alone, with stages that give every state level 0."""
+    reward: Any = OIRL(venv, demos).reward_test
+    for stage in reward.heads.stages:
+        stage.weights.zero_()
+        stage.bias.copy_(stage.top - stage.span)
+    return reward
+
+
 CONTROLS: dict[str, Callable[[VecEnv, Sequence[Trajectory]], RewardNet]] = {
     "constant": Constant,
     "near-end": NearTheEnd,
+    "route-alone": route_alone,
 }

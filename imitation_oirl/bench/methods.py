@@ -1,13 +1,12 @@
 """The methods that the transfer suites compare. All get the same environments, demonstrations and steps."""
 
-import dataclasses
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from imitation.algorithms.adversarial.airl import AIRL
 from imitation.data.types import Trajectory
 from imitation.policies.base import NormalizeFeaturesExtractor
@@ -17,37 +16,38 @@ from imitation.util.networks import RunningNorm
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 
-from imitation_oirl.algorithms import OIRL, Recipe
+from imitation_oirl.algorithms import Recipe
 from imitation_oirl.algorithms.option_gan import OptionGAN, gated_trpo
-from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rl.presets import generator_settings
 from imitation_oirl.skills import LabelledDemos
-from sb3_options import GridCNN, OptionPPO
+from sb3_options import GridCNN
 from sb3_options.layers import is_symbolic_grid
-
-Method = Callable[[VecEnv, Sequence[Trajectory], int], Any]
-"""Builds a trainer from an environment, demonstrations and a seed."""
 
 _CONTROL_WIDTH = 71
 """With layers this wide, one option has at least the parameters of four with 64."""
 
+VARIANTS: dict[str, dict[str, Any]] = {
+    "oirl": {},
+    "oirl-4": {},
+    "oirl-2": {"n_options": 2},
+    "oirl-1": {"n_options": 1},
+    "no-route": {"recipe": {"progress_weight": 0.0}},
+    "no-scout": {"recipe": {"scout_share": 0.0}},
+    "one-scout": {"recipe": {"scout_steps": 0}},
+    "no-cloning": {"recipe": {"cloning_updates": 0}},
+    "network": {"recipe": {"reward": "network"}},
+    "thesis": {"preset": "thesis"},
+}
+"""OIRL, with these changes to the settings of ``oirl train``."""
 
-def oirl(venv: VecEnv, demos: Sequence[Trajectory], seed: int, n_options: int = 4, **changes: Any) -> OIRL:
-    """OIRL as it comes, apart from any ``changes`` to its recipe."""
-    settings = generator_settings(venv)
-    if n_options == 1 and is_symbolic_grid(venv.observation_space):
-        settings["policy_kwargs"] = {"features_extractor_kwargs": {"features_dim": _CONTROL_WIDTH}}
-    elif n_options == 1:
-        settings["policy_kwargs"] = {"net_arch": [_CONTROL_WIDTH] * 2}
-    generator = OptionPPO(**settings, n_options=n_options, seed=seed)
-    return OIRL(venv, demos, gen_algo=generator, recipe=dataclasses.replace(Recipe(), **changes))
 
-
-def thesis(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> OIRL:
-    """Four options with the thesis's settings."""
-    grid = is_symbolic_grid(venv.observation_space)
-    settings = {**generator_settings(venv), **Recipe.thesis_generator(grid)}
-    return OIRL(venv, demos, gen_algo=OptionPPO(**settings, seed=seed), recipe=Recipe.thesis(grid))
+def train_settings(name: str, space: spaces.Space) -> dict[str, Any]:
+    """A variant's settings for an observation space."""
+    if VARIANTS[name].get("n_options") != 1:
+        return VARIANTS[name]
+    wider = {"features_extractor_kwargs": {"features_dim": _CONTROL_WIDTH}}
+    policy = wider if is_symbolic_grid(space) else {"net_arch": [_CONTROL_WIDTH] * 2}
+    return VARIANTS[name] | {"algo_kwargs": {"policy_kwargs": policy}}
 
 
 def airl(
@@ -97,40 +97,14 @@ def cloned_airl(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> AIRL:
     return trainer
 
 
-class RouteAlone(OIRL):
-    """Exports its progress term, and stages that give every state the same level."""
-
-    @property
-    def reward_test(self) -> ExportedReward:
-        reward: Any = super().reward_test
-        for stage in reward.heads.stages:
-            stage.weights.zero_()
-            stage.bias.copy_(stage.top - stage.span)
-        return reward
-
-
-def route_alone(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> OIRL:
-    """The progress term, which no agent has a part in."""
-    return RouteAlone(venv, demos, gen_algo=OptionPPO(**generator_settings(venv), seed=seed))
-
-
 def option_gan(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> Any:
     """OptionGAN with four options."""
     return OptionGAN(venv, demos, gen_algo=gated_trpo(venv, seed=seed))
 
 
-METHODS: dict[str, Method] = {
-    "oirl": oirl,
-    "oirl-4": oirl,
-    "oirl-2": partial(oirl, n_options=2),
-    "oirl-1": partial(oirl, n_options=1),
-    "route-alone": route_alone,
-    "no-route": partial(oirl, progress_weight=0.0),
-    "no-scout": partial(oirl, scout_share=0.0),
-    "one-scout": partial(oirl, scout_steps=0),
-    "network": partial(oirl, reward="network"),
-    "thesis": thesis,
+PEERS: dict[str, Callable[[VecEnv, Sequence[Trajectory], int], Any]] = {
     "airl": airl,
     "airl-cloned": cloned_airl,
     "optiongan": option_gan,
 }
+"""Each builds a trainer from an environment, demonstrations and a seed."""

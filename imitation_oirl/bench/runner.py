@@ -3,8 +3,10 @@
 import csv
 import importlib.util
 import math
+import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,13 +32,19 @@ class Job:
         tasks: What it scores. There are several when one run serves several targets.
         run: Returns, for each task in order, its ``score`` and any further columns.
         requires: Modules without which the job is left undone.
+        leaves_files: Whether ``run`` takes a folder, which does not exist yet, for what there is to inspect.
     """
 
     tasks: tuple[str, ...]
     method: str
     seed: int
-    run: Callable[[], Sequence[Mapping[str, Any]]]
+    run: Callable[..., Sequence[Mapping[str, Any]]]
     requires: tuple[str, ...] = ()
+    leaves_files: bool = False
+
+    def folder(self, path: Path) -> Path:
+        """Where its files are, beside the suite's CSV file."""
+        return path.with_name(f"{path.stem}-runs") / self.tasks[0] / f"{self.method}-seed{self.seed}"
 
     @property
     def keys(self) -> list[tuple[str, str, int]]:
@@ -121,7 +129,9 @@ def run_jobs(
     check_writable(path)
     failures: dict[str, parallel.Failure] = {}
     waiting: list[Row] = []
-    with parallel.run_each(_rows_from, _unfinished(pending, path), len(pending), workers, ray) as results:
+    with parallel.run_each(
+        partial(_rows_from, path.absolute()), _unfinished(pending, path), len(pending), workers, ray
+    ) as results:
         for job, rows in tqdm(results, path.stem, len(pending), disable=None):
             if isinstance(rows, parallel.Failure):
                 failures[job.name] = rows
@@ -147,10 +157,13 @@ def _unfinished(jobs: Sequence[Job], path: Path) -> Iterator[Job]:
             yield job
 
 
-def _rows_from(job: Job) -> list[Row]:
+def _rows_from(path: Path, job: Job) -> list[Row]:
+    folders = [job.folder(path)] * job.leaves_files
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)  # What an interrupted try has left. A resumed run would differ.
     rows = [
         {"task": task, "method": job.method, "seed": job.seed, **measured}
-        for task, measured in zip(job.tasks, job.run(), strict=True)
+        for task, measured in zip(job.tasks, job.run(*folders), strict=True)
     ]
     for row in rows:
         _parsed(row, "The job")

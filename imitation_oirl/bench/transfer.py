@@ -7,28 +7,26 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from imitation.data.types import TrajectoryWithRew
 
-from imitation_oirl.bench.controls import CONTROLS
 from imitation_oirl.bench.protocol import (
     POLICY_TRANSFER,
     TRUE_REWARD,
     Measure,
     Protocol,
-    registered,
     success,
     true_return,
 )
 from imitation_oirl.bench.runner import Job, Row, Suite
 from imitation_oirl.envs.mazes import MAZES, Maze
+from imitation_oirl.rl.episodes import Rollouts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _nearness(episode: TrajectoryWithRew, info: dict[str, Any]) -> float:
+def _nearness(rollouts: Rollouts) -> list[float]:
     """Minus the last distance from Reacher's fingertip to its target."""
-    return -float(np.hypot(*np.asarray(episode.obs)[-1, 8:10]))
+    return [-float(np.hypot(*np.asarray(episode.obs)[-1, 8:10])) for episode in rollouts.episodes]
 
 
 def _stride_phase(obs: np.ndarray) -> np.ndarray:
@@ -43,7 +41,7 @@ def _route_phase(maze: Maze, obs: np.ndarray) -> np.ndarray:
 
 def _maze_jobs(name: str, big_steps: int, amputated_steps: int) -> list[Job]:
     steps = {f"BigAnt{name}": big_steps, f"AmputatedAnt{name}": amputated_steps}
-    targets = {task: registered(f"oirl/{task}-v0") for task in steps}
+    targets = {task: f"oirl/{task}-v0" for task in steps}
     checks: dict[str, Any] = {"measure": success, "maze": MAZES[name], "phase": partial(_route_phase, MAZES[name])}
     protocol = Protocol(f"oirl/Ant{name}-v0", targets, 300_000, steps, **checks)
     others = dict.fromkeys(("route-alone", "no-route", "oirl-1", "airl", "optiongan"), 1)
@@ -52,10 +50,14 @@ def _maze_jobs(name: str, big_steps: int, amputated_steps: int) -> list[Job]:
 
 
 def share_of_true_reward(rows: Sequence[Row]) -> None:
-    """Sets each score to (return - standing still) / (the true-reward learners' mean return - standing still)."""
+    """Sets each score to (value - standing still) / (the true-reward learners' mean value - standing still).
+
+    Where those learners get less than 80% of the way to the expert, they are no reference, and the expert is.
+    """
     for row in rows:
         references = [x for x in rows if x["method"] == TRUE_REWARD and x["task"] == row["task"]]
-        best, still = (np.mean([float(x[column]) for x in references]) for column in ("value", "still"))
+        best, still, expert = (np.mean([float(x[name]) for x in references]) for name in ("value", "still", "expert"))
+        best = best if best - still >= 0.8 * (expert - still) else expert
         row["score"] = round(float((float(row["value"]) - still) / (best - still or 1)), 3)
 
 
@@ -85,20 +87,16 @@ def _with_baselines(n_seeds: int) -> dict[str, int]:
     return {TRUE_REWARD: 3, "oirl-4": n_seeds, "oirl-2": 3, "oirl-1": 3, "thesis": 3, "airl": 3, "optiongan": 3}
 
 
-_ANTS = {name: registered(f"oirl/{name}-v0") for name in ("BigAnt", "AmputatedAnt")}
+_ANTS = {name: f"oirl/{name}-v0" for name in ("BigAnt", "AmputatedAnt")}
 _GAIT = Protocol("oirl/Ant-v0", _ANTS, 300_000, 1_000_000, phase=_stride_phase)
 _GRIDS = [
-    Protocol(
-        f"oirl/{name}-{source}-v0", {name: registered(f"oirl/{name}-{target}-v0")}, 60_000, 300_000, measure=success
-    )
+    Protocol(f"oirl/{name}-{source}-v0", {name: f"oirl/{name}-{target}-v0"}, 60_000, 300_000, measure=success)
     for name, source, target in (("LavaCrossing", "M", "R"), ("FlowerMaze", "R", "T"))
 ]
 
 
 def _outside(name: str, reward_steps: int, policy_steps: int, measure: Measure = success) -> Protocol:
-    return Protocol(
-        f"oirl/{name}-v0", {name: registered(f"oirl/{name}-Changed-v0")}, reward_steps, policy_steps, measure
-    )
+    return Protocol(f"oirl/{name}-v0", {name: f"oirl/{name}-Changed-v0"}, reward_steps, policy_steps, measure)
 
 
 _OUTSIDE = {
@@ -108,17 +106,26 @@ _OUTSIDE = {
     "Lander": (_outside("Lander", 300_000, 1_000_000), ("Box2D",)),
     "LanderContinuous": (_outside("LanderContinuous", 300_000, 1_000_000), ("Box2D",)),
     "Hopper": (_outside("Hopper", 300_000, 1_000_000, true_return), ("mujoco",)),
-    "DoorKey": (_outside("DoorKey", 60_000, 500_000), ("minigrid",)),
-    "MetaWorldReach": (_outside("MetaWorldReach", 300_000, 400_000), ("metaworld",)),
+    "DoorKey": (_outside("DoorKey", 60_000, 300_000), ("minigrid",)),
+    "MetaWorldReach": (_outside("MetaWorldReach", 300_000, 600_000), ("metaworld",)),
 }
+_UNSEEN = {
+    "Walker2d": (_outside("Walker2d", 300_000, 1_000_000, true_return), ("mujoco",)),
+    "Swimmer": (_outside("Swimmer", 300_000, 500_000, true_return), ("mujoco",)),
+    "FetchReach": (_outside("FetchReach", 100_000, 150_000), ("gymnasium_robotics",)),
+    "Unlock": (_outside("Unlock", 60_000, 300_000), ("minigrid",)),
+    "MetaWorldButton": (_outside("MetaWorldButton", 300_000, 600_000), ("metaworld",)),
+}
+"""Tasks that were first run after the defaults had been frozen."""
 _IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
-_ON_EVERY_TASK = dict.fromkeys((TRUE_REWARD, "oirl", "oirl-1", "airl", "airl-cloned", *CONTROLS), 3)
-_ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "network"), 3)
+_ON_EVERY_TASK = dict.fromkeys((TRUE_REWARD, "oirl", "oirl-1", "airl", "airl-cloned", "constant", "near-end"), 3)
+_ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cloning", "network"), 3)
 
 _relative = partial(Suite, draw=_draw_curves, reference=TRUE_REWARD, rescore=share_of_true_reward)
 SUITES = {
     "outside": _relative(
-        [job for protocol, modules in _OUTSIDE.values() for job in protocol.jobs(_ON_EVERY_TASK, modules)], "mean"
+        [job for protocol, modules in (_OUTSIDE | _UNSEEN).values() for job in protocol.jobs(_ON_EVERY_TASK, modules)],
+        "mean",
     ),
     "gait": _relative(_GAIT.jobs(_with_baselines(5))),
     "grids": Suite([job for protocol in _GRIDS for job in protocol.jobs(_with_baselines(10))], draw=_draw_curves),

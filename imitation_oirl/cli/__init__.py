@@ -13,10 +13,23 @@ from typing import Any, NoReturn
 
 import torch as th
 
-from imitation_oirl.cli import bench, demo, evaluate, inspect, record, report, segment, sweep, train, transfer
+from imitation_oirl.cli import (
+    adapt,
+    bench,
+    demo,
+    evaluate,
+    inspect,
+    record,
+    repair,
+    report,
+    segment,
+    sweep,
+    train,
+    transfer,
+)
 from imitation_oirl.runs import Interrupted, trust
 
-_COMMANDS = (demo, inspect, train, report, evaluate, segment, transfer, record, sweep, bench)
+_COMMANDS = (demo, inspect, train, report, evaluate, segment, transfer, repair, adapt, record, sweep, bench)
 _EXTRAS = {
     "ray": "ray",
     "imageio_ffmpeg": "video",

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from imitation.data.types import Trajectory
@@ -11,12 +11,10 @@ from tqdm import tqdm
 
 from imitation_oirl.algorithms import OIRL
 from imitation_oirl.atomic import check_writable
-from imitation_oirl.demos import load_demos
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
-from imitation_oirl.envs.points import PickPlaceEnv
 from imitation_oirl.rewards import StagedReward
-from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_policy
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.rl.presets import generator_settings
 from sb3_options import OptionPPO, RolloutCallback
@@ -49,10 +47,6 @@ class _Bar(RolloutCallback):
         self.bar.update(min(self.num_timesteps, self.bar.total) - self.bar.n)
 
 
-def _with_names(demos: Sequence[Trajectory]) -> list[dict[str, Any]]:
-    return [{**dict(zip(PickPlaceEnv.columns, np.asarray(x.obs).T, strict=True)), "acts": x.acts} for x in demos]
-
-
 def _draw(path: Path, reward: StagedReward, groups: dict[str, Sequence[Trajectory]]) -> None:
     from matplotlib.figure import Figure
 
@@ -74,9 +68,7 @@ def run(args: argparse.Namespace) -> None:
     """Runs the demo."""
     check_writable(args.out)
     venv = make_venv(SOURCE, _N_ENVS, args.seed)
-    demos = load_demos(
-        _with_names(expert_demos(SOURCE, seed=args.seed)), venv, names={"obs": list(PickPlaceEnv.columns)}
-    )
+    demos = expert_demos(SOURCE, seed=args.seed)
     print(f"1/2 Learning stages and a reward from {len(demos)} demonstrations on {SOURCE}", flush=True)
     trainer = OIRL(venv, demos, gen_algo=OptionPPO(**generator_settings(venv), seed=args.seed))
     trainer.train(args.reward_steps)
@@ -94,8 +86,7 @@ def run(args: argparse.Namespace) -> None:
         ("the same policy, second gripper", trainer.policy, TARGET),
         ("new policy, second gripper", model, TARGET),
     ):
-        infos: list[dict[str, Any]] = []
-        episodes = run_episodes(policy, make_venv(task, _N_ENVS, args.seed + 1000), _N_EPISODES, last_infos=infos)
-        print(f"  {name + ':':<33}{np.mean([info['is_success'] for info in infos]):>5.0%}")
+        episodes, successes = run_policy(policy, make_venv(task, _N_ENVS, args.seed + 1000), _N_EPISODES)
+        print(f"  {name + ':':<33}{np.mean(successes):>5.0%}")
     _draw(args.out, reward, {"Demonstrations": demos[:_N_DRAWN], "The new gripper's episodes": episodes[:_N_DRAWN]})
     print(f"Picture: {args.out}")

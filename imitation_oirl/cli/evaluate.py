@@ -3,6 +3,7 @@
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from imitation_oirl import runs
 from imitation_oirl.cli import flags
@@ -12,8 +13,8 @@ from imitation_oirl.runs.evaluating import EVALUATION_SEED
 def add_parser(subparsers: flags.Subparsers) -> None:
     """Registers the subcommand."""
     description = (
-        "Print the return of a run's policy by the environment's own reward. With --reward, test the learned "
-        "reward instead: train a new policy on it, and say how close that comes to the demonstrations."
+        "Say whether a run's policy does what the demonstrations did, and print its return by the environment's own "
+        "reward. With --reward, test the learned reward instead: train a new policy on it, and judge that."
     )
     parser = flags.add_command(subparsers, "evaluate", run, "score a run's policy, or test its reward", description)
     parser.add_argument("folder", type=Path, metavar="RUN", help="a run's folder")
@@ -25,6 +26,11 @@ def add_parser(subparsers: flags.Subparsers) -> None:
     flags.add_environment(parser, "(default: the run's)")
 
 
+def _json(result: Any) -> str:
+    figures = {name: value for name, value in vars(result).items() if name not in ("model", "judgement")}
+    return json.dumps(result.judgement.as_dict() | figures)
+
+
 def run(args: argparse.Namespace) -> None:
     """Evaluates, and prints the figures."""
     given = {"n_episodes": args.episodes, "steps": args.steps, "seed": args.seed, "progress_bar": not args.quiet}
@@ -33,13 +39,14 @@ def run(args: argparse.Namespace) -> None:
         if "steps" in keywords:
             raise ValueError("--steps goes with --reward. Use --episodes for more episodes.")
         result = runs.evaluate(args.folder, deterministic=not args.stochastic, **keywords, **args.settings)
-        print(json.dumps(vars(result)) if args.json else result)
+        print(_json(result) if args.json else result)
         return
     if args.settings or args.stochastic:
         raise ValueError("--reward takes the likeliest actions in the run's own environment. For another, transfer.")
     check = runs.check_reward(args.folder, **keywords)
     if args.json:
-        print(json.dumps({name: value for name, value in vars(check).items() if name != "model"}))
+        print(_json(check))
     else:
+        print(check.judgement)
         print(f"closeness:       {check.closeness:.2f} (1 matches the demonstrations; 0 is an untrained policy's)")
         print(f"episode length:  {check.episode_length:.1f} (demonstrations: {check.demo_episode_length:.1f})")

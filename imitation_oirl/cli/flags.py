@@ -10,8 +10,9 @@ import docstring_parser
 
 from imitation_oirl.algorithms import Recipe
 from imitation_oirl.demos.endings import EARLY_ENDS
-from imitation_oirl.runs import RunSettings, values, yaml_text
-from imitation_oirl.runs.settings import Preset, read_settings, recipe_types
+from imitation_oirl.runs import RunSettings
+from imitation_oirl.runs.config import values, yaml_text
+from imitation_oirl.runs.config.settings import Preset, read_settings, recipe_types
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Flags: TypeAlias = argparse._ActionsContainer
@@ -107,15 +108,17 @@ def add_demo_reading(parser: argparse.ArgumentParser) -> None:
     add_setting(group, "--obs-after-action", "demo_kwargs.obs_after_action", "BOOL", after, type=yaml_value, nargs="?")
     select = "keep some episodes: successful, failed, a mask's name, a range such as 0:10, or '[a, list]'"
     add_setting(group, "--select", "demo_kwargs.select", "WHICH", select, type=_selection)
+    absent = "whether they must hold actions; 'false' ignores fields of unknown names"
+    add_setting(group, "--require-actions", "demo_kwargs.require_actions", "BOOL", absent, type=yaml_value)
     add_setting(group, "--encoding", "demo_kwargs.encoding", "NAME", "of text files (default: utf-8)")
     add_setting(group, "--max-bytes", "demo_kwargs.max_bytes", "N", "when unpacked (default: 4 GiB)", type=whole_number)
 
 
-def add_learning(parser: argparse.ArgumentParser, algo: str, n_options: str) -> Flags:
-    """The settings of both kinds of run, apart from the seed. Returns their group."""
+def add_learning(parser: argparse.ArgumentParser, algo: str, n_options: str, steps: int = RunSettings.steps) -> Flags:
+    """The settings of all kinds of run, apart from the seed. Returns their group."""
     group, number = parser.add_argument_group("learning"), {"type": whole_number}
     group.add_argument("--config", type=Path, metavar="FILE.yaml", help="settings, which flags override")
-    add_setting(group, "--steps", "steps", "N", f"environment steps (default: {RunSettings.steps:,})", **number)
+    add_setting(group, "--steps", "steps", "N", f"environment steps (default: {steps:,})", **number)
     add_setting(group, "--algo", "algo", "NAME", algo)
     add_setting(group, "--n-options", "n_options", "K", f"OptionPPO's options (default: {n_options})", **number)
     add_setting(group, "--n-envs", "n_envs", "N", "copies of the environment (default: 16; off-policy, 1)", **number)
@@ -130,6 +133,12 @@ def add_one_run(parser: argparse.ArgumentParser, learning: Flags) -> None:
     """Where a single run goes, and its seed."""
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new or empty folder")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out; more --steps extend it")
+    add_json(parser)
+    add_seed(learning)
+
+
+def add_seed(learning: Flags) -> None:
+    """--seed."""
     add_setting(learning, "--seed", "seed", "N", "(default: 0)", type=whole_number)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from imitation_oirl import runs
 from imitation_oirl.cli import flags
-from imitation_oirl.runs.sweep_folder import RESULTS, Row
+from imitation_oirl.runs.sweeps.sweep_folder import RESULTS, Row
 
 
 def _choices(text: str) -> dict[str, Any]:

@@ -1,11 +1,10 @@
 """``oirl train``: learns options and a reward from demonstrations."""
 
 import argparse
-import shlex
 
 from imitation_oirl import runs
 from imitation_oirl.algorithms.decisions import announce
-from imitation_oirl.cli import flags
+from imitation_oirl.cli import flags, outcome
 
 
 def add_parser(subparsers: flags.Subparsers) -> None:
@@ -25,5 +24,4 @@ def run(args: argparse.Namespace) -> None:
     done = runs.train(out=args.out, config=config, resume=args.resume, progress_bar=not args.quiet)
     if args.quiet:
         announce(done.guesses)
-    name = shlex.quote(str(done.path))
-    print(f"Trained {done.path} for {done.steps:,} steps. Next: oirl report {name}, or oirl evaluate {name}")
+    outcome.show(done, "", args.json)

@@ -1,10 +1,9 @@
 """``oirl transfer``: trains a new policy on a run's reward."""
 
 import argparse
-import shlex
 
 from imitation_oirl import runs
-from imitation_oirl.cli import flags
+from imitation_oirl.cli import flags, outcome
 
 
 def add_parser(subparsers: flags.Subparsers) -> None:
@@ -40,4 +39,4 @@ def run(args: argparse.Namespace) -> None:
         from_policy=args.from_policy,
     )
     start = "from the source's policy (policy transfer)" if done.settings.from_policy else "on the learned reward alone"
-    print(f"Trained {done.path} for {done.steps:,} steps, {start}. Next: oirl evaluate {shlex.quote(str(done.path))}")
+    outcome.show(done, start, args.json)

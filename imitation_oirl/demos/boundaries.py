@@ -11,7 +11,7 @@ from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import Ending, Episode, Layout
 from imitation_oirl.demos.sizes import check_sizes, take_lengths
 from imitation_oirl.demos.stacking import unstack
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 from imitation_oirl.demos.transitions import breaks, reset_observations
 
 _ASK_FOR_BOUNDARIES = (
@@ -20,7 +20,7 @@ _ASK_FOR_BOUNDARIES = (
 )
 
 
-def split(steps: Steps, reading: Reading) -> list[Episode]:
+def split(steps: RawRecord, reading: Reading) -> list[Episode]:
     """Cuts rows into episodes wherever any of the source's marks says so. The rows may be changed."""
     take_lengths(steps, reading)
     unstack(steps, reading)
@@ -72,7 +72,7 @@ def split(steps: Steps, reading: Reading) -> list[Episode]:
     return _episodes(steps, ends, known[ends], endings, success, layouts)
 
 
-def _marked_ends(steps: Steps) -> np.ndarray:
+def _marked_ends(steps: RawRecord) -> np.ndarray:
     """Flags each row that ids, start flags, a clock or given lengths make an episode's last."""
     arrays, n_rows = steps.arrays, len(steps)
     last = np.zeros(n_rows, bool)
@@ -93,7 +93,7 @@ def _marked_ends(steps: Steps) -> np.ndarray:
     return last
 
 
-def _rows_without_action(steps: Steps) -> np.ndarray:
+def _rows_without_action(steps: RawRecord) -> np.ndarray:
     """A table can hold a final observation only in a row of its own."""
     acts = steps.arrays["acts"].reshape(len(steps), -1)
     idle = np.zeros(len(steps), bool)
@@ -121,7 +121,7 @@ def _unmarked_time_outs(last: np.ndarray, motion: Motion, reading: Reading) -> n
     return found
 
 
-def _check_marks(steps: Steps, flags: set[str], last: np.ndarray, delimited: bool, reading: Reading) -> None:
+def _check_marks(steps: RawRecord, flags: set[str], last: np.ndarray, delimited: bool, reading: Reading) -> None:
     n_rows, n_obs, n_episodes = len(steps), steps.n_obs, int(last.sum())
     longest = np.diff(np.flatnonzero(last), prepend=-1).max()
     if not (delimited or steps.has_next_obs):
@@ -141,7 +141,7 @@ def _check_marks(steps: Steps, flags: set[str], last: np.ndarray, delimited: boo
         )
 
 
-def _note_fragments(steps: Steps, last: np.ndarray, cut: np.ndarray, reading: Reading) -> None:
+def _note_fragments(steps: RawRecord, last: np.ndarray, cut: np.ndarray, reading: Reading) -> None:
     count = (cut & ~last).sum()
     numbered = count > len(steps) / 2 and steps.arrays.keys() >= {"episode", "step"}
     if numbered and np.median(np.diff(steps.arrays["step"])) == 1:
@@ -154,7 +154,7 @@ def _note_fragments(steps: Steps, last: np.ndarray, cut: np.ndarray, reading: Re
     )
 
 
-def _success(steps: Steps, ends: np.ndarray, closing: np.ndarray) -> np.ndarray:
+def _success(steps: RawRecord, ends: np.ndarray, closing: np.ndarray) -> np.ndarray:
     """(E,) 1, 0, or NaN where the source does not say. What counts is the last step."""
     if "success" in steps.arrays:
         values = steps.arrays["success"].astype(float)
@@ -165,7 +165,12 @@ def _success(steps: Steps, ends: np.ndarray, closing: np.ndarray) -> np.ndarray:
 
 
 def _episodes(
-    steps: Steps, ends: np.ndarray, known: np.ndarray, endings: list[Ending], success: np.ndarray, layouts: list[Layout]
+    steps: RawRecord,
+    ends: np.ndarray,
+    known: np.ndarray,
+    endings: list[Ending],
+    success: np.ndarray,
+    layouts: list[Layout],
 ) -> list[Episode]:
     arrays, obs = steps.arrays, steps.obs
     if steps.n_obs == len(steps):

@@ -6,14 +6,14 @@ from imitation_oirl.demos.flags import Flags
 from imitation_oirl.demos.motion import state_table
 from imitation_oirl.demos.reading import Reading, counted
 from imitation_oirl.demos.records import Ending, Episode
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 EARLY_ENDS = ("terminated", "cut_off")
 _SETTLE = "early_ends='terminated' or 'cut_off' (--early-ends)"
 
 
 def read_endings(
-    steps: Steps,
+    steps: RawRecord,
     flags: Flags,
     ends: np.ndarray,
     cut: np.ndarray,
@@ -113,7 +113,7 @@ def _weigh_marked(episodes: list[Episode], done: list[Episode], before: str, rea
 def _weigh_unmarked(episodes: list[Episode], unmarked: list[Episode], reading: Reading) -> None:
     """Without marks, the evidence of terminations is that episodes end where none goes on."""
     _set(unmarked, Ending.OPEN)
-    if not unmarked or not reading.require_actions:
+    if not unmarked or not (reading.require_actions or reading.spaces):
         return
     count = counted(len(unmarked))
     share = _share_at_an_edge(episodes, unmarked) if reading.spaces else 0

@@ -4,14 +4,14 @@ import numpy as np
 
 from imitation_oirl.demos.motion import Motion
 from imitation_oirl.demos.reading import Reading
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 END_FLAGS = ("truncated", "dones", "terminated")
 Flags = dict[str, np.ndarray]
 """Whichever of the end flags the source has, each (N,) bool."""
 
 
-def read_flag(steps: Steps, field: str, may_be_empty: np.ndarray | bool = False) -> np.ndarray:
+def read_flag(steps: RawRecord, field: str, may_be_empty: np.ndarray | bool = False) -> np.ndarray:
     """Returns a field as (N,) bool, and refuses any other value."""
     values = steps.arrays[field]
     if values.dtype != bool and (wrong := (values != 0) & (values != 1) & ~(may_be_empty & np.isnan(values))).any():
@@ -29,7 +29,7 @@ def any_flag(flags: Flags, n_rows: int) -> np.ndarray:
     return np.asarray(np.any([np.zeros(n_rows, bool), *flags.values()], axis=0))
 
 
-def clear_lasting_flags(steps: Steps, flags: Flags, ends: np.ndarray, motion: Motion, reading: Reading) -> None:
+def clear_lasting_flags(steps: RawRecord, flags: Flags, ends: np.ndarray, motion: Motion, reading: Reading) -> None:
     """Where a flag stays on while the episode goes on, as in D4RL's mazes and ManiSkill, keeps it only at the end.
 
     Args:
@@ -57,7 +57,7 @@ def clear_lasting_flags(steps: Steps, flags: Flags, ends: np.ndarray, motion: Mo
         reading.note(text, (flag & ~ends).sum(), "row")
 
 
-def _within_marks(steps: Steps, falling: np.ndarray) -> bool:
+def _within_marks(steps: RawRecord, falling: np.ndarray) -> bool:
     """Whether the source delimits its episodes, and the flag never goes off inside one."""
     marked = steps.name is not None or steps.lengths is not None or steps.n_obs == len(steps) + 1
     return not len(falling) and (marked or bool(steps.arrays.keys() & {"episode", "starts", "step"}))
@@ -68,7 +68,7 @@ def _go_on(staying: np.ndarray, falling: np.ndarray, motion: Motion) -> bool:
 
 
 def reset_rows(
-    steps: Steps, flagged: np.ndarray, stream_ends: np.ndarray, motion: Motion, limit: float | None
+    steps: RawRecord, flagged: np.ndarray, stream_ends: np.ndarray, motion: Motion, limit: float | None
 ) -> np.ndarray:
     """Finds the row that Gymnasium 1's vector environments add after each ending.
 

@@ -39,7 +39,7 @@ def load_demos(
     early_ends: str | None = None,
     obs_after_action: bool | None = None,
     select: Selection | None = None,
-    require_actions: bool = True,
+    require_actions: bool | None = True,
     encoding: str = "utf-8",
     max_bytes: int = MAX_BYTES,
 ) -> list[Trajectory]:
@@ -63,7 +63,8 @@ def load_demos(
             decides.
         select: The episodes to keep: "successful", "failed", the name of a mask or split, a range such as "0:10",
             a list of such words that must all hold, a list of positions, or a flag for each episode.
-        require_actions: If False, a log without actions is read too, and gets actions of shape (T, 0).
+        require_actions: If False, a log without actions is read too, and gets actions of shape (T, 0). With
+            None that is so only if it has no other field that could be the actions under an unknown name.
         encoding: That of text files.
         max_bytes: Files that unpack to more than this are refused.
 
@@ -84,9 +85,9 @@ def load_demos(
         raise ValueError(f"obs_after_action must be True or False, not {obs_after_action!r}.")
     spaces = {} if env is None else raw_spaces(env)
     limit = find_time_limit(env) if env is not None and time_limit is None else time_limit
-    reading = Reading(
-        names or {}, lengths, limit, max_bytes, spaces, require_actions, obs_after_action, _codec(encoding)
-    )
+    required, codec = require_actions is not False, _codec(encoding)
+    reading = Reading(names or {}, lengths, limit, max_bytes, spaces, required, obs_after_action, codec)
+    reading.may_lack_actions = require_actions is None
 
     episodes: list[Episode] = []
     for record in read_source(source, reading):

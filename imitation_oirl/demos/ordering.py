@@ -3,13 +3,13 @@
 import numpy as np
 
 from imitation_oirl.demos.reading import Reading
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 _TOTALS = ("total", "totals", "sum", "mean", "average")
 _MOST_COPIES = 4096
 
 
-def sort_rows(steps: Steps, reading: Reading) -> None:
+def sort_rows(steps: RawRecord, reading: Reading) -> None:
     """Sorts reversed, shuffled or interleaved rows, and refuses them where the order cannot be known."""
     arrays = steps.arrays
     if "step" in arrays:
@@ -32,7 +32,7 @@ def sort_rows(steps: Steps, reading: Reading) -> None:
         steps.take(slice(None, None, -1))
 
 
-def _clean_ids(steps: Steps) -> np.ndarray:
+def _clean_ids(steps: RawRecord) -> np.ndarray:
     ids = steps.arrays["episode"]
     if ids.dtype.kind not in "biuf":
         ids = np.char.strip(ids.astype(str))
@@ -44,7 +44,7 @@ def _clean_ids(steps: Steps) -> np.ndarray:
     return ids.astype(np.int64) if ids.dtype.kind == "f" and not (ids % 1).any() else ids
 
 
-def _order_by_next_obs(steps: Steps, reading: Reading) -> None:
+def _order_by_next_obs(steps: RawRecord, reading: Reading) -> None:
     """Where most transitions lead to the row a fixed distance away, that distance is the number of copies."""
     key = max(steps.obs, key=lambda key: steps.arrays[key][0].size)
     obs, after = (steps.arrays[name][: 4 * _MOST_COPIES] for name in (key, f"next_{key}"))
@@ -64,7 +64,7 @@ def _order_by_next_obs(steps: Steps, reading: Reading) -> None:
             return
 
 
-def _group_by_env(steps: Steps, reading: Reading, movable: bool) -> None:
+def _group_by_env(steps: RawRecord, reading: Reading, movable: bool) -> None:
     """Brings each copy's rows together. Afterwards ``env`` is a number that changes only between copies."""
     arrays = steps.arrays
     ids = arrays.pop("env")
@@ -82,7 +82,7 @@ def _group_by_env(steps: Steps, reading: Reading, movable: bool) -> None:
         steps.take(np.argsort(codes, kind="stable"))
 
 
-def _sort_episodes(steps: Steps, reading: Reading, movable: bool) -> None:
+def _sort_episodes(steps: RawRecord, reading: Reading, movable: bool) -> None:
     arrays = steps.arrays
     ids = groups = arrays["episode"]
     if "env" in arrays:  # Each copy may count its own episodes.
@@ -112,14 +112,14 @@ def _sort_episodes(steps: Steps, reading: Reading, movable: bool) -> None:
         )
 
 
-def _backward_clock(steps: Steps) -> str | None:
+def _backward_clock(steps: RawRecord) -> str | None:
     clock = next((field for field in ("step", "time") if field in steps.arrays), None)
     if clock is None or len(steps) < 4:
         return None
     return clock if (np.diff(steps.arrays[clock]) < 0).mean() > (0.5 if clock == "step" else 0.9) else None
 
 
-def restarts(steps: Steps) -> np.ndarray:
+def restarts(steps: RawRecord) -> np.ndarray:
     """Flags the N - 1 rows after which the step count, or a clock that otherwise runs forwards, starts again."""
     if "step" in steps.arrays:
         return np.asarray(steps.arrays["step"][1:] <= steps.arrays["step"].min())
@@ -131,7 +131,7 @@ def restarts(steps: Steps) -> np.ndarray:
     return np.zeros(len(steps) - 1, bool)
 
 
-def check_step_numbers(steps: Steps, last: np.ndarray) -> None:
+def check_step_numbers(steps: RawRecord, last: np.ndarray) -> None:
     """Refuses step numbers that repeat or skip within an episode, whose last rows ``last`` flags."""
     arrays = steps.arrays
     if "step" not in arrays:

@@ -20,6 +20,7 @@ class Reading:
 
     Attributes:
         spaces: The environment's, keyed like ``Episode.arrays``. Empty if there is no environment.
+        may_lack_actions: Whether a source that holds nothing unread passes without actions all the same.
         warnings: The notes that the user should act on.
     """
 
@@ -31,6 +32,7 @@ class Reading:
     require_actions: bool = True
     obs_after_action: bool | None = None
     encoding: str = "utf-8-sig"
+    may_lack_actions: bool = False
     warnings: list[str] = dataclasses.field(default_factory=list)
     _counts: dict[tuple[str, str], int] = dataclasses.field(default_factory=dict)
     _n_bytes: int = 0

@@ -75,6 +75,13 @@ def with_known_options(trajectory: Trajectory, options: ArrayLike) -> Trajectory
     return episode.to_trajectory()
 
 
+def with_column_names(trajectory: Trajectory, names: Sequence[str]) -> Any:
+    """Returns the trajectory with a name for each entry of its vector observations."""
+    episode = Episode.from_trajectory(trajectory, "trajectory", 0)
+    episode.origin = dataclasses.replace(episode.origin, columns={"obs": list(names)})
+    return episode.to_trajectory()
+
+
 class Ending(enum.Enum):
     """What a source says about an episode's last step."""
 

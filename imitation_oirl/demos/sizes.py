@@ -6,10 +6,10 @@ from imitation_oirl.demos.flags import END_FLAGS
 from imitation_oirl.demos.names import HINT_FIELDS
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import is_obs
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 
-def take_lengths(steps: Steps, reading: Reading) -> None:
+def take_lengths(steps: RawRecord, reading: Reading) -> None:
     """Sets ``steps.lengths`` from the user's word, or else from the source's own list of lengths or of ends."""
     arrays = steps.arrays
     shape = arrays["acts"].shape
@@ -30,7 +30,7 @@ def _pads(lengths: np.ndarray, shape: tuple[int, ...]) -> bool:
     return len(shape) > 1 and len(lengths) == shape[0] and 1 < lengths.max() <= shape[1]
 
 
-def check_sizes(steps: Steps, reading: Reading) -> None:
+def check_sizes(steps: RawRecord, reading: Reading) -> None:
     """Makes sure that every field has a row per step, and that the one-number fields are flat."""
     arrays, n_steps = steps.arrays, len(steps)
     obs_rows = next(iter(steps.obs.values())).shape[:1] or (n_steps,)

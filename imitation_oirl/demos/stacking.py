@@ -6,12 +6,12 @@ import numpy as np
 
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import is_obs
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 _FLAGS = ("terminated", "truncated", "dones")
 
 
-def unstack(steps: Steps, reading: Reading) -> None:
+def unstack(steps: RawRecord, reading: Reading) -> None:
     """Lays stacked arrays out as one row per step, without their padding. Other arrays are left alone."""
     if not _is_stacked(steps, reading):
         return
@@ -42,7 +42,7 @@ def _leads_with(array: np.ndarray, shape: tuple[int, ...], *, extra: bool) -> bo
     return array.ndim >= 2 and tuple(np.subtract(array.shape[:2], shape)) in ((0, 0), (0, 1), (1, 0))[: 1 + 2 * extra]
 
 
-def _is_stacked(steps: Steps, reading: Reading) -> bool:
+def _is_stacked(steps: RawRecord, reading: Reading) -> bool:
     acts = steps.arrays["acts"]
     key, obs = next(iter(steps.obs.items()))
     if acts.ndim < 2 or acts.shape[1] < 2 or not acts.size or not _leads_with(obs, acts.shape[:2], extra=True):
@@ -79,7 +79,7 @@ def _drift(table: np.ndarray) -> np.ndarray:
     return np.max(far, axis=0)[near > 0] / near[near > 0] if near.any() else np.ones(1)
 
 
-def _unpadded_lengths(steps: Steps, count: int, length: int) -> np.ndarray:
+def _unpadded_lengths(steps: RawRecord, count: int, length: int) -> np.ndarray:
     """Takes the given lengths. Without any, padding is zeros, NaN, or an ended episode's last observation repeated."""
     if steps.lengths is not None and np.shape(steps.lengths) == (count,):
         sizes, steps.lengths = np.asarray(steps.lengths), None

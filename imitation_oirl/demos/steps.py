@@ -18,7 +18,7 @@ _ROW_NUMBER = re.compile(r"|index|idx|id|row|unnamed_\d+|index_level_\d+|task_in
 
 
 @dataclasses.dataclass
-class Steps:
+class RawRecord:
     """Rows of steps that are not yet cut into episodes.
 
     Attributes:
@@ -83,11 +83,11 @@ def find_fields(source: str, keys: Sequence[str], reading: Reading, *, table: bo
         plan = plan_fields(keys, reading, table=table)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
-    if table and not reading.require_actions and not any(map(is_obs, plan)):
-        taken = {key for group in plan.values() for key in group}
-        if rest := [key for key in keys if key not in taken and not _ROW_NUMBER.fullmatch(plain_name(key))]:
-            plan = {**plan, "obs": rest}
-    has_actions = "acts" in plan or not reading.require_actions
+    taken = set(planned_keys(plan))
+    unread = [key for key in keys if key not in taken and not _ROW_NUMBER.fullmatch(plain_name(key))]
+    if table and unread and not reading.require_actions and not any(map(is_obs, plan)):
+        plan = {**plan, "obs": unread}
+    has_actions = "acts" in plan or not reading.require_actions or (reading.may_lack_actions and not unread)
     for field, meaning, found in (("obs", "observations", any(map(is_obs, plan))), ("acts", "actions", has_actions)):
         if not found:
             raise ValueError(
@@ -110,7 +110,7 @@ def gather(
     *,
     table: bool = False,
     entries: Mapping[str, list[str]] | None = None,
-) -> Steps:
+) -> RawRecord:
     """Reads the keys that hold a field, and no others.
 
     Args:
@@ -121,7 +121,7 @@ def gather(
         table: Whether the keys are the columns of a table.
         entries: The source's names for the entries of those keys that hold a vector at each step.
     """
-    steps = Steps(source, {}, {}, table)
+    steps = RawRecord(source, {}, {}, table)
     for field, group in find_fields(source, keys, reading, table=table).items():
         if field == "obs" and field not in plan_fields(keys, reading, table=table):
             group = [key for key in group if not np.isnan(as_numbers(read(key), field, key, source)[0]).all()] or group
@@ -162,7 +162,7 @@ def _entry_labels(parts: Sequence[np.ndarray], labels: Sequence[str], entries: M
     return names
 
 
-def _leave_out_text(steps: Steps, reading: Reading) -> None:
+def _leave_out_text(steps: RawRecord, reading: Reading) -> None:
     """Drops the parts of Dict observations that are text, such as MiniGrid's mission."""
     for field in [field for field, array in steps.arrays.items() if "obs/" in field and array.dtype.kind == "U"]:
         if len(steps.obs) == 1 and is_obs(field):

@@ -5,14 +5,14 @@ import numpy as np
 from imitation_oirl.demos.flags import Flags, any_flag
 from imitation_oirl.demos.motion import sample_of
 from imitation_oirl.demos.reading import Reading
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 _BLOCK = 2**18
 # Rounding is an error of up to this share of a column's spread, and on average of this share of a step.
 _OF_SPREAD, _OF_STEP = 0.05, 0.1
 
 
-def breaks(steps: Steps, reading: Reading) -> np.ndarray:
+def breaks(steps: RawRecord, reading: Reading) -> np.ndarray:
     """Flags the rows whose next observation is not the following row's, allowing for rounding."""
     found = np.zeros(len(steps), bool)
     for key, obs in steps.obs.items() if steps.has_next_obs else ():

@@ -30,6 +30,10 @@ OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
     "FetchReach": ("fetch", 50, {"name": "Reach"}),
     "MetaWorldReach": ("meta_world", 100, {"name": "reach"}),
     "MetaWorldButton": ("meta_world", 150, {"name": "button-press"}),
+    "MetaWorldPickPlace": ("meta_world", 150, {"name": "pick-place"}),
+    "MetaWorldDrawer": ("meta_world", 150, {"name": "drawer-open"}),
+    "MetaWorldDoor": ("meta_world", 150, {"name": "door-open"}),
+    "FetchPickPlace": ("fetch", 50, {"name": "PickAndPlace"}),
     **{name: ("walker", 1000, {"name": name}) for name in ("Hopper", "Walker2d", "Swimmer")},
 }
 """For each task that also comes as ``<name>-Changed``: its function in ``outside``, time limit and arguments."""

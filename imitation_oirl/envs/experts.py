@@ -10,10 +10,11 @@ import torch as th
 from imitation.data.types import TrajectoryWithRew
 from stable_baselines3.common.vec_env import VecEnv
 
+from imitation_oirl.demos.records import with_column_names
 from imitation_oirl.envs import OUTSIDE, make_venv
 from imitation_oirl.envs.mazes import MAZES, Maze
 from imitation_oirl.envs.scripts import SCRIPTS, scripted_demos
-from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_policy
 from sb3_options import OptionPolicy
 
 WEIGHTS = resources.files("imitation_oirl.envs") / "expert_weights"
@@ -57,8 +58,11 @@ def load_expert(env_id: str, venv: VecEnv) -> OptionPolicy:
 def expert_demos(env_id: str, n_episodes: int = 50, seed: int = 0) -> list[TrajectoryWithRew]:
     """Episodes of a task's expert, which takes its likeliest actions."""
     if env_id in SCRIPTS:
-        return scripted_demos(gym.make(env_id), SCRIPTS[env_id], n_episodes, seed)[0]
+        env = gym.make(env_id)
+        demos = scripted_demos(env, SCRIPTS[env_id], n_episodes, seed)[0]
+        names = getattr(env.unwrapped, "columns", None)
+        return [with_column_names(demo, names) for demo in demos] if names else demos
     venv = make_venv(env_id, min(n_episodes, 10), seed)
     if maze := {f"oirl/Point{name}-v0": maze for name, maze in MAZES.items()}.get(env_id):
-        return run_episodes(_Downhill(maze, np.random.default_rng(seed)), venv, n_episodes)
-    return run_episodes(load_expert(env_id, venv), venv, n_episodes)
+        return run_policy(_Downhill(maze, np.random.default_rng(seed)), venv, n_episodes).episodes
+    return run_policy(load_expert(env_id, venv), venv, n_episodes).episodes

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-_AGENT = 10
+_AGENT, _EMPTY = 10, (1, 0, 0)
 _HIGHEST_CODES = (_AGENT, 5, 3)
 
 
@@ -36,4 +36,8 @@ class GridObservation(gym.ObservationWrapper):
         self.observation_space = grid_space(self._world.width, self._world.height)
 
     def observation(self, observation: Any) -> np.ndarray:
-        return with_agent(self._world.grid.encode(), self._world)
+        grid = self._world.grid  # Its own ``encode`` gives the same, several times more slowly.
+        codes = bytes(code for cell in grid.grid for code in (_EMPTY if cell is None else cell.encode()))
+        return with_agent(
+            np.frombuffer(codes, np.uint8).reshape(grid.height, grid.width, 3).swapaxes(0, 1), self._world
+        )

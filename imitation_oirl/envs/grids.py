@@ -67,7 +67,7 @@ def _mission() -> str:
 
 
 class GridEnv(MiniGridEnv):
-    """Turn left, turn right or step forward. The goal pays 1 - 0.9 n / max_steps, and lava ends the episode.
+    """Turn left, turn right or step forward. The goal earns 1 - 0.9 n / max_steps, and lava ends the episode.
 
     Observations are those of ``GridObservation``. ``info["is_success"]`` says whether the goal was reached.
     """

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import load_env_creator
 
 from imitation_oirl.envs.grid_observation import GridObservation
 from imitation_oirl.envs.points import PickPlaceEnv, PointGoalEnv
@@ -82,7 +83,13 @@ def mini_grid(name: str, changed: bool = False, **kwargs: Any) -> gym.Env:
     """A fully observed MiniGrid task. Changed: left and right are swapped, and so are picking up and toggling."""
     import minigrid  # noqa: F401
 
-    env = GridObservation(gym.make(f"MiniGrid-{name}-v0", **kwargs).unwrapped)
+    spec = gym.spec(f"MiniGrid-{name}-v0")
+
+    class WithoutView(load_env_creator(spec.entry_point)):  # type: ignore[misc,arg-type]
+        def gen_obs(self) -> None:
+            """The agent's own view would take most of each step, and ``GridObservation`` replaces it."""
+
+    env = GridObservation(WithoutView(**spec.kwargs | kwargs))
     return _Scored(Rewired(env, [1, 0, 2, 5, 4, 3, 6]) if changed else env, lambda _, reward, __: reward > 0)
 
 

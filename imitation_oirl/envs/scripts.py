@@ -37,6 +37,14 @@ def _fetch_reach(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int
     return np.append(_limited(10 * (obs["desired_goal"] - obs["achieved_goal"]), 0.7), 0) + rng.normal(0, 0.1, 4), 0
 
 
+def _fetch_pick_place(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    to_block, gap = obs["observation"][6:9], obs["observation"][9:11].sum()
+    above = np.hypot(*to_block[:2]) > 0.015
+    phase = 0 if np.linalg.norm(to_block) > 0.02 else 1 + (gap < 0.052)
+    aims = to_block + np.array([0, 0, 0.06 * above]), to_block, obs["desired_goal"] - obs["achieved_goal"]
+    return np.append(_limited(15 * aims[phase], 0.8), -1 if phase else 1) + rng.normal(0, 0.05, 4), phase
+
+
 def _meta_world(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
     from metaworld.policies import ENV_POLICY_MAP
 
@@ -49,7 +57,8 @@ SCRIPTS: dict[str, Script] = {
     "oirl/PointGoal-v0": _point_goal,
     "oirl/FetchReach-v0": _fetch_reach,
     **{f"oirl/{name}-v0": _lander for name in ("Lander", "LanderContinuous")},
-    **{f"oirl/{name}-v0": _meta_world for name in ("MetaWorldReach", "MetaWorldButton")},
+    "oirl/FetchPickPlace-v0": _fetch_pick_place,
+    **{f"oirl/MetaWorld{name}-v0": _meta_world for name in ("Reach", "Button", "PickPlace", "Drawer", "Door")},
     **{
         f"oirl/{name}-v0": plan_step
         for name in ("DoorKey", "Unlock", "LavaCrossing-M", "LavaCrossing-R", "FlowerMaze-R", "FlowerMaze-T")

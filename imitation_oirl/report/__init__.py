@@ -15,10 +15,11 @@ from imitation_oirl.report.influence import (
 )
 from imitation_oirl.report.options import option_durations, option_usage, plot_durations, plot_timelines, plot_usage
 from imitation_oirl.report.page import write_report
-from imitation_oirl.report.rewards import option_rewards, pay_rates, plot_pay, plot_progress, steps_of
+from imitation_oirl.report.rewards import option_rewards, plot_pay, plot_progress
 from imitation_oirl.report.routes import plot_routes
 from imitation_oirl.report.study import Study, study_run
 from imitation_oirl.report.style import option_color
+from imitation_oirl.rewards.returns import pay_rates, steps_of
 
 __all__ = [
     "Film",

@@ -27,10 +27,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from imitation_oirl.envs.display import headless_variables
 from imitation_oirl.report.sampling import CutOff
 from imitation_oirl.report.style import option_color
+from imitation_oirl.rl.episodes import run_policy
 from imitation_oirl.runs import EnvSettings, Run
 from imitation_oirl.runs.environments import make_venv
 from imitation_oirl.runs.evaluating import EVALUATION_SEED
-from imitation_oirl.runs.policies import run_policy
 from sb3_options import OptionPolicy
 
 _MOST_FRAMES, _MOST_PIXELS = 125, 360

@@ -8,14 +8,14 @@ import numpy as np
 
 from imitation_oirl.report.curves import RETURN, accuracy_against, find_curve, late_mean
 from imitation_oirl.report.options import option_durations, option_usage
-from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
+from imitation_oirl.report.study import Study
+from imitation_oirl.rewards import StagedReward
 
 LEVELS = PROBLEM, NOTE, GOOD = "problem", "note", "good"
 
-_IMITATES, _SCOUT_LEARNS = 0.8, 0.5
+_IMITATES = 0.8
 _SATURATED, _GUESSING = 0.95, 0.55
 _UNUSED, _DOMINANT, _BRIEF, _UNSURE = 0.02, 0.8, 3.0, 0.6
-_PREFERS = 0.75
 _NO_REWARD = "No episode has a true reward."
 
 
@@ -45,9 +45,9 @@ def listed(names: Sequence[object]) -> str:
 
 
 def list_findings(study: Study) -> list[Finding]:
-    """Everything that the checks have to say about a ``study_run``, with the problems first."""
-    learning = (_new_policy,) if study.is_transfer else (_imitation, _scout, _discriminator)
-    found = [finding for check in (_progress, *learning, _options, _reward) for finding in check(study)]
+    """What there is to say about a ``study_run`` besides its verdict, with the problems first."""
+    learning = (_new_policy,) if study.is_transfer else (_imitation, _discriminator)
+    found = [finding for check in (_progress, *learning, _options) for finding in check(study)]
     return sorted(found, key=lambda finding: LEVELS.index(finding.level))
 
 
@@ -98,34 +98,16 @@ def _imitation(study: Study) -> Iterator[Finding]:
         yield Finding(PROBLEM, "learning", "The policy falls short of the expert", evidence, advice)
 
 
-def _scout(study: Study) -> Iterator[Finding]:
-    curve = find_curve(study.metrics, RETURN, "scout")
-    if curve is None or (share := study.share_of_expert(late_mean(curve))) is None:
-        return
-    evidence = (
-        f"The scout starts from scratch on the learned reward. Its last return is {number(late_mean(curve))}, which "
-        f"is {share:.0%} of the way from random actions to the expert."
-    )
-    if share >= _SCOUT_LEARNS:
-        advice = "Try the reward in your target task."
-        yield Finding(GOOD, "learning", "The reward teaches from scratch", evidence, advice)
-    else:
-        advice = (
-            "The scout explores, and its reward keeps changing, so this need not be a fault. If a new policy fails "
-            "on the final reward too, train for longer."
-        )
-        command = f"oirl evaluate {_folder(study)} --reward"
-        yield Finding(NOTE, "learning", "The scout has not learned the task", evidence, advice, command)
-
-
 def _discriminator(study: Study) -> Iterator[Finding]:
+    if isinstance(study.reward, StagedReward):  # The discriminator has no part in that.
+        return
     # A cold scout is easy to tell from the expert, and a good clone is hard: neither is a fault on its own.
     against_policy, overall = accuracy_against(study.metrics, "gen"), find_curve(study.metrics, "disc_acc", "disc")
     if against_policy and (accuracy := late_mean(against_policy, 0.25)) > _SATURATED:
         evidence = f"It is right about {accuracy:.1%} of steps in the last quarter of the policy's rounds."
         advice = (
             "Look for an input that gives the demonstrations away, such as a clock or other units, and leave it out "
-            "with recipe.columns. Otherwise raise recipe.gradient_penalty or lower recipe.learning_rate."
+            "with recipe.columns. Otherwise lower recipe.learning_rate."
         )
         yield Finding(PROBLEM, "learning", "The discriminator is saturated", evidence, advice)
     elif overall and overall[1].max() < _GUESSING:
@@ -138,41 +120,18 @@ def _discriminator(study: Study) -> Iterator[Finding]:
 
 
 def _new_policy(study: Study) -> Iterator[Finding]:
-    if not study.episodes:
-        return
     curve, policy, random = find_curve(study.metrics, RETURN), study.policy_returns, study.random_returns
-    if policy is None or random is None or not study.has_true_reward:
-        evidence = "Its episodes are too long to finish here." if study.has_true_reward else _NO_REWARD
-        advice = "Watch the rollout, and compare its learned reward with the demonstrations'."
-        yield Finding(NOTE, "learning", "Returns cannot score the new policy", evidence, advice)
+    if curve is None or policy is None or random is None or not study.has_true_reward:
         return
     gain, noise = policy.mean() - random.mean(), np.sqrt(policy.var() / len(policy) + random.var() / len(random))
-    evidence = f"Its true return is {number(policy.mean())}, and that of random actions {number(random.mean())}."
-    mend = "The reward may favour a wrong behaviour. Train the source for longer, or try another seed."
-    best = -np.inf if curve is None else curve[1][len(curve[1]) // 10 :].max()
+    best = curve[1][len(curve[1]) // 10 :].max()
     # Where rewards are rare, the episodes have no spread, and one lucky success would look like a peak.
     largest = max(abs(np.sum(getattr(episode, "rews", 0))) for group in study.episodes.values() for episode in group)
-    clear = max(4 * noise, largest / 10)
-    if curve and best - random.mean() > max(clear, 2 * (late_mean(curve) - random.mean()), 2 * gain):
-        evidence += f" Earlier it reached {number(best)}."
-        yield Finding(PROBLEM, "learning", "The true return rose and then fell", evidence, mend)
-    elif gain > 2 * noise and (share := study.share_of_expert(policy.mean())) is not None:
-        evidence += f" That is {share:.0%} of the way to the expert."
-        if share >= _IMITATES:
-            yield Finding(GOOD, "learning", "The new policy nears the expert", evidence, "Try your target task next.")
-        else:
-            advice = "If its curve still rises, train it for longer. If not, train the source for longer."
-            yield Finding(NOTE, "learning", "The new policy is behind the expert", evidence, advice)
-    elif gain > 2 * noise:
-        advice = "To see what share of the possible that is, train the same learner on the true reward."
-        yield Finding(GOOD, "learning", "The new policy beats random actions", evidence, advice)
-    elif study.pay[POLICY].mean() >= study.pay[DEMONSTRATIONS].mean():
-        evidence += " Yet it earns at least as much learned reward as the demonstrations."
-        yield Finding(PROBLEM, "reward", "The new policy exploits the reward", evidence, mend)
-    else:
-        evidence += " It also earns less learned reward than the demonstrations."
-        advice = "It has not mastered the learned reward. Train it for longer, or with more exploration (ent_coef)."
-        yield Finding(PROBLEM, "learning", "The new policy is no better than random actions", evidence, advice)
+    if best - random.mean() > max(4 * noise, largest / 10, 2 * (late_mean(curve) - random.mean()), 2 * gain):
+        evidence = f"It is {number(policy.mean())} now, and earlier it reached {number(best)}."
+        advice = "The reward may favour a wrong behaviour. Repair it with this policy's episodes."
+        command = f"oirl repair {_folder(study)} --out NEW_RUN"
+        yield Finding(PROBLEM, "learning", "The true return rose and then fell", evidence, advice, command)
 
 
 def _options(study: Study) -> Iterator[Finding]:
@@ -209,26 +168,3 @@ def _options(study: Study) -> Iterator[Finding]:
         evidence = f"Each takes {usage.min():.0%} to {usage.max():.0%} of {steps}, {duration:.1f} at a time on average."
         advice = "Check in the timelines that they follow phases that you recognise."
         yield Finding(GOOD, "options", "Every option is in use", evidence, advice)
-
-
-def _reward(study: Study) -> Iterator[Finding]:
-    if not study.pay or study.is_transfer:
-        return
-    gaps = study.pay[DEMONSTRATIONS][:, None] - study.pay[RANDOM]
-    wins = (np.sign(gaps).mean() + 1) / 2
-    evidence = f"A demonstration earns more than an episode of random actions in {wins:.0%} of pairs."
-    if wins < _PREFERS:
-        advice = (
-            "Unless the start decides much of it, a new policy will learn little. Train for longer. If the task "
-            "is a style and not an aim, set recipe.reward to 'network'."
-        )
-        yield Finding(PROBLEM, "reward", "The reward does not clearly prefer the expert", evidence, advice)
-        return
-    advice = "It transfers only to tasks in which its inputs mean the same."
-    if study.influence is not None and len(study.inputs) > 1 and study.influence[:, 0].any():
-        order = np.argsort(-study.influence[:, 0])
-        shares = study.influence[order, 0].cumsum() / study.influence[:, 0].sum()
-        count = min(3, int(np.searchsorted(shares, 0.8)) + 1)
-        names = listed([study.inputs[index].name for index in order[:count]])
-        evidence += f" Of its inputs' influence, {shares[count - 1]:.0%} comes from {names}."
-    yield Finding(GOOD, "reward", "The reward prefers the expert", evidence, advice)

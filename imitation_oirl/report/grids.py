@@ -49,29 +49,29 @@ def _draw_cells(axes: Axes, kinds: np.ndarray) -> None:
 
 
 def reward_maps(world: World, reward: ExportedReward) -> np.ndarray:
-    """What a step in each cell pays, as the mean over headings: (1 + K, height, width), NaN in walls.
+    """What a step in each cell earns, as the mean over headings: (1 + K, height, width), NaN in walls.
 
     The first map is the exported reward's, and the others are the options'. Lava and the goal end the episode, so
-    they show what their absorbing state pays per step, which is the same for all options.
+    they show what their absorbing state earns per step, which is the same for all options.
     """
     cells = world_cells(world)
     kinds = _kinds(cells)
     ys, xs = np.nonzero(kinds != "wall")
     places = [SimpleNamespace(agent_pos=at, agent_dir=way) for at in zip(xs, ys, strict=True) for way in range(4)]
     obs = np.array([with_agent(cells, place) for place in places])
-    paid = option_rewards(reward, Steps(obs, np.zeros(len(obs)), obs, np.zeros(len(obs), bool)))
+    earned = option_rewards(reward, Steps(obs, np.zeros(len(obs)), obs, np.zeros(len(obs), bool)))
     if (ends := np.isin(kinds[ys, xs], _ENDINGS).repeat(4)).any():
         last = option_rewards(reward, Steps(obs[ends], np.zeros(ends.sum()), obs[ends], ends[ends]))
-        paid[ends] = (last - paid[ends]) / max(reward.spec.absorbing_steps, 1)
-    maps = np.full((paid.shape[1], *kinds.shape), np.nan)
-    maps[:, ys, xs] = paid.reshape(len(ys), 4, -1).mean(1).T
+        earned[ends] = (last - earned[ends]) / max(reward.spec.absorbing_steps, 1)
+    maps = np.full((earned.shape[1], *kinds.shape), np.nan)
+    maps[:, ys, xs] = earned.reshape(len(ys), 4, -1).mean(1).T
     return maps
 
 
 def plot_reward(axes: Axes, world: World, reward: ExportedReward | np.ndarray, option: int | None = None) -> None:
     """A heat map of a reward or of its ``reward_maps``, with lava, the goal and other things named.
 
-    An ``option``'s map leaves out the endings, and its colours span what any option pays elsewhere.
+    An ``option``'s map leaves out the endings, and its colours span what any option gives elsewhere.
     """
     cells = world_cells(world)
     maps, kinds = reward if isinstance(reward, np.ndarray) else reward_maps(cells, reward), _kinds(cells)

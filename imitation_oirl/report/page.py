@@ -25,7 +25,10 @@ from imitation_oirl.report.findings import list_findings, number
 from imitation_oirl.report.options import option_durations
 from imitation_oirl.report.study import POLICY, Study, study_run
 from imitation_oirl.report.style import INK, MUTED, option_color
-from imitation_oirl.runs import Run, yaml_text
+from imitation_oirl.rewards import StagedReward
+from imitation_oirl.runs import Run
+from imitation_oirl.runs.config import yaml_text
+from imitation_oirl.runs.verdicts import next_command
 
 _INCHES = {"wide": 10.0, "half": 4.7, "third": 3.3, "map": 2.7, "phone": 3.9}
 _LONGEST_FILM = 500
@@ -153,17 +156,23 @@ def _page(study: Study, film: Film | None, excuse: str) -> str:
         caption = "The same episode, over bars in its options' colours." if study.labels else "The same episode."
         rollout.append(panels.Panel("Frames", caption, partial(plot_filmstrip, film=film, n_frames=5), "wide", 2.2))
     plots = {
+        "verdict": panels.verdict_panels(study),
         "learning": panels.learning_panels(study),
         "options": panels.option_panels(study),
         "reward": panels.reward_panels(study),
         "rollout": rollout,
     }
+    wishes = study.reward.describe() if isinstance(study.reward, StagedReward) else []
     template, css, script = (files.joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     return jinja.from_string(template).render(
         name=run.path.resolve().name,
         run=run,
         headlines=list(_headlines(study)),
+        verdict=study.verdict,
+        next_command=study.verdict and next_command(run, study.verdict),
+        wishes=wishes,
+        guesses=[sentence for sentence in run.guesses if sentence not in wishes],
         findings=list_findings(study),
         plots={section: [_drawn(panel) for panel in group] for section, group in plots.items()},
         colors=[option_color(option) for option in range(run.settings.n_options or 1)],

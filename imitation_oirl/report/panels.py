@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from imitation_oirl.report import curves, grids, influence, options, rewards, routes
 from imitation_oirl.report.findings import listed
-from imitation_oirl.report.stages import plot_levels
+from imitation_oirl.report.stages import plot_levels, plot_reach
 from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
 from imitation_oirl.report.style import EXPERT, INK, MUTED, add_legend_above
 from imitation_oirl.rewards import ExportedReward, StagedReward
@@ -30,6 +30,17 @@ class Panel(NamedTuple):
     """The share of the page's width that it takes: ``"wide"``, ``"half"``, ``"third"``, or ``"map"`` for a quarter."""
     height: float = 3.0
     """In inches."""
+
+
+def verdict_panels(study: Study) -> Iterator[Panel]:
+    """How far episodes get through a staged reward."""
+    reward = study.reward
+    if isinstance(reward, StagedReward) and reward.criteria is not None:
+        caption = "By the demonstrations' criteria. The policy's actions are sampled here."
+        yield Panel("How far episodes get", caption, partial(plot_reach, reward=reward, groups=study.episodes))
+        whose = "The new policy's episodes" if study.is_transfer else "The demonstrations"
+        levels = partial(plot_levels, reward=reward, episodes=study.shown[:_PATHS])
+        yield Panel("Their level over time", f"{whose}, in the colours of the stages.", levels)
 
 
 def learning_panels(study: Study) -> list[Panel]:
@@ -110,9 +121,6 @@ def reward_panels(study: Study) -> Iterator[Panel]:
         return
     caption = "A dot per episode: its discounted mean, with the absorbing state after a termination."
     yield Panel("Who earns it", caption, partial(rewards.plot_pay, rates=study.pay))
-    if isinstance(reward, StagedReward):
-        levels = partial(plot_levels, reward=reward, episodes=study.shown[:_PATHS])
-        yield Panel("How far episodes get", " ".join(reward.describe()), levels)
     if grids.is_world(reward.observation_space):
         yield from _map_panels(np.asarray(study.shown[0].obs[0]), reward)
         return

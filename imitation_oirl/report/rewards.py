@@ -1,4 +1,4 @@
-"""What a learned reward pays: by option, by episode, and for progress."""
+"""What a learned reward gives: by option, by episode, and for progress."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,40 +11,15 @@ from matplotlib.axes import Axes
 from imitation_oirl.report.style import ACCENT, INK
 from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.steps import Steps, plain
-from imitation_oirl.skills import LabelledDemos
 from sb3_options import batches
-
-
-def steps_of(episodes: Sequence[Trajectory], most: int | None = None, seed: int = 0) -> Steps:
-    """The episodes' transitions in order, or a random choice of ``most`` of them."""
-    joined = LabelledDemos.of(episodes)
-    rows = np.arange(len(joined))
-    if most is not None and most < len(rows):
-        rows = np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
-    terminated = joined.is_last(rows) & joined.terminal[joined.episode[rows]]
-    return Steps(joined.observations(rows), joined.acts[rows], joined.observations(rows, after=True), terminated)
 
 
 @th.no_grad()
 def option_rewards(reward: ExportedReward, steps: Steps) -> np.ndarray:
-    """What B steps pay, (B, 1 + K): the exported reward, and then each option's or stage's own."""
-    paid = reward.predict_processed(*steps, done_is_terminal=True)
+    """What B steps earn, (B, 1 + K): the exported reward, and then each option's or stage's own."""
+    earned = reward.predict_processed(*steps, done_is_terminal=True)
     gaps = [reward.option_gaps(*reward.preprocess(*steps.take(rows))) for rows in batches.chunks(steps.obs)]
-    return np.column_stack([paid, paid[:, None] + th.cat(gaps).cpu().numpy()])
-
-
-def pay_rates(reward: ExportedReward, episodes: Sequence[Trajectory]) -> np.ndarray:
-    """Each episode's discounted mean reward per step. One that terminates goes on in its absorbing state.
-
-    This is the discounted return on a scale that does not depend on where an episode was cut off.
-    """
-    gamma = min(reward.spec.gamma, 0.999)
-    paid = reward.predict_processed(*steps_of(episodes), done_is_terminal=True)
-    rates = []
-    for episode, rewards in zip(episodes, np.split(paid, np.cumsum([len(x) for x in episodes])), strict=False):
-        weights = gamma ** np.arange(len(rewards))
-        rates.append(weights @ rewards / (1 / (1 - gamma) if episode.terminal else weights.sum()))
-    return np.array(rates)
+    return np.column_stack([earned, earned[:, None] + th.cat(gaps).cpu().numpy()])
 
 
 def plot_pay(axes: Axes, rates: Mapping[str, np.ndarray]) -> None:

@@ -15,7 +15,7 @@ _GRID, _MARGIN = 60, 0.7
 
 
 def has_map(reward: ExportedReward) -> bool:
-    """Whether the reward pays for progress that reads exactly two columns."""
+    """Whether the reward has a progress term that reads exactly two columns."""
     return reward.heads.progress is not None and len(reward.heads.progress.columns) == 2
 
 

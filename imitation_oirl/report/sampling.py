@@ -4,18 +4,16 @@ import math
 import time
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from imitation.data.types import Trajectory, TrajectoryWithRew
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.demos import known_options, with_known_options
-from imitation_oirl.rl.episodes import run_episodes
-from imitation_oirl.runs.policies import run_policy
-from sb3_options import batches
+from imitation_oirl.rl.episodes import CutOff, run_policy
 
 N_EPISODES = 16
 _MOST_STEPS, _MOST_EPISODES, _MOST_NUMBERS = 50_000, 500, 2**26
@@ -62,28 +60,6 @@ class Sample(NamedTuple):
         return np.array([episode.rews.sum() for episode in self.episodes]) if self.whole else None
 
 
-class CutOff(VecEnvWrapper):
-    """Times all episodes out ``n_steps`` after a reset, or at a deadline. It must then be reset."""
-
-    def __init__(self, venv: VecEnv, n_steps: int, deadline: float) -> None:
-        super().__init__(venv)
-        self.n_steps, self.deadline, self.has_cut = n_steps, deadline, False
-
-    def reset(self) -> Any:
-        self._left, self._ended = self.n_steps, np.zeros(self.num_envs, bool)
-        return self.venv.reset()
-
-    def step_wait(self) -> Any:
-        obs, rewards, dones, infos = self.venv.step_wait()
-        self._left, self._ended = self._left - 1, self._ended | dones
-        if self._left > 0 and time.monotonic() < self.deadline:
-            return obs, rewards, dones, infos
-        for index in np.flatnonzero(~self._ended):
-            infos[index] = {"terminal_observation": batches.take(obs, index), "TimeLimit.truncated": True}
-            self.has_cut = True
-        return obs, rewards, np.ones(self.num_envs, bool), infos
-
-
 def sample_episodes(venv: VecEnv, policy: BasePolicy | None, n_steps: int) -> Sample:
     """16 episodes of a policy's sampled actions, or of random ones without a policy.
 
@@ -96,7 +72,7 @@ def sample_episodes(venv: VecEnv, policy: BasePolicy | None, n_steps: int) -> Sa
     episodes: list[TrajectoryWithRew] = []
     while not episodes or (len(episodes) < N_EPISODES and time.monotonic() < deadline):
         if policy is None:
-            episodes += run_episodes(random, bounded, venv.num_envs)
+            episodes += run_policy(random, bounded, venv.num_envs).episodes
         else:
             episodes += run_policy(policy, bounded, venv.num_envs, deterministic=False, seed=len(episodes)).episodes
     return Sample(episodes, not bounded.has_cut)

@@ -9,14 +9,16 @@ from collections.abc import Sequence
 import numpy as np
 from imitation.data.types import Trajectory, TrajectoryWithRew
 
+from imitation_oirl.algorithms import Verdict
 from imitation_oirl.report import sampling
 from imitation_oirl.report.curves import RETURN, Metrics, find_curve, late_mean
 from imitation_oirl.report.influence import Input, input_influence, reward_inputs
-from imitation_oirl.report.rewards import pay_rates, steps_of
 from imitation_oirl.rewards import ExportedReward
+from imitation_oirl.rewards.returns import pay_rates, steps_of
 from imitation_oirl.rewards.steps import Steps
-from imitation_oirl.runs import Run, files
-from imitation_oirl.runs.evaluating import EVALUATION_SEED
+from imitation_oirl.runs import Run
+from imitation_oirl.runs.store import files
+from imitation_oirl.runs.verdicts import EVALUATION_SEED, verdict_of
 from imitation_oirl.skills import OptionLabels, infer_options
 from sb3_options import OptionPolicy
 
@@ -38,6 +40,7 @@ class Study:
         episodes: Samples under ``"demonstrations"``, ``"policy"`` and ``"random actions"``.
         labels: The options in ``shown``, if the policy has several.
         reward: The learned reward.
+        verdict: On that in a training run, and on the policy in a transfer run.
         pay: ``pay_rates`` for each group of ``episodes``.
         probes: Steps of ``shown`` and of random actions in equal numbers.
         inputs: The reward's inputs.
@@ -53,6 +56,7 @@ class Study:
     episodes: dict[str, Sequence[Trajectory]] = dataclasses.field(default_factory=dict)
     labels: list[OptionLabels] = dataclasses.field(default_factory=list)
     reward: ExportedReward | None = None
+    verdict: Verdict | None = None
     pay: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     probes: Steps | None = None
     inputs: list[Input] = dataclasses.field(default_factory=list)
@@ -61,7 +65,7 @@ class Study:
     @property
     def is_transfer(self) -> bool:
         """Whether the run trains a new policy on another run's reward."""
-        return self.run.kind == "transfer"
+        return self.run.kind != "train"
 
     @property
     def shown(self) -> Sequence[Trajectory]:
@@ -100,7 +104,7 @@ def study_run(run: Run | str | os.PathLike[str]) -> Study:
     if len(returns) == len(demos) and study.demo_lengths.max() > 1 and run.is_demonstrated(run.settings):
         study.expert_returns = np.array(returns)
     if run.has(files.MODEL):
-        study.reward = run.reward()
+        study.reward, study.verdict = run.reward(), verdict_of(run)
         _watch(study, demos)
         _probe(study, study.reward)
     return study

@@ -10,9 +10,10 @@ from gymnasium import spaces
 from imitation.rewards import reward_nets
 from torch import nn
 
+from imitation_oirl.rewards.criteria import Criteria
 from imitation_oirl.rewards.nets import AbsorbingRewardNet, Heads, LearnedRewardNet, RewardHeads, RewardSpec
 from imitation_oirl.rewards.progress import ProgressMap
-from imitation_oirl.rewards.steps import also_single_steps, plain
+from imitation_oirl.rewards.steps import also_single_steps, no_actions, plain
 from sb3_options import batches
 
 
@@ -27,6 +28,7 @@ class ExportedReward(LearnedRewardNet):
 
     Attributes:
         column_names: The names of the observation's entries, as the demonstrations gave them; or None.
+        criteria: What ``judge`` holds episodes to; or None if the demonstrations did not show any.
     """
 
     column_names: list[str] | dict[str, list[str]] | None = None
@@ -36,6 +38,7 @@ class ExportedReward(LearnedRewardNet):
     ) -> None:
         super().__init__(observation_space, action_space)
         self.heads, self.scale, self.source_terminates = heads, scale, terminates
+        self.criteria: Criteria | None = None
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> "ExportedReward":
@@ -123,15 +126,18 @@ class NetworkReward(ExportedReward, AbsorbingRewardNet):
         return self.scale * gaps.mean(0)
 
     def forward(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
-        rewards = self.spec.squash(self.parts(state, action, next_state, done).running())
-        done = done * self.source_terminates
-        rewards = rewards + self.heads.progress_reward(state, next_state, done)
+        running, done, final = (
+            self.parts(state, action, next_state, done).running(),
+            done * self.source_terminates,
+            None,
+        )
         if done.any():
-            final = next_state if self.spec.final_obs_known else state
-            no_action = self._prepare(self._no_actions(len(done)), self.action_space)
-            absorbed = self.parts(final, no_action, final, 0 * done).absorbed_reward(self.spec.has_goals)
-            rewards = rewards + done * self.spec.absorbing_steps * absorbed
-        return self.scale * rewards.mean(0) + self.offset * self.spec.steps_earned(done)
+            last = batches.take(next_state if self.spec.final_obs_known else state, done > 0)
+            no_action = self._prepare(no_actions(self.action_space, int(done.count_nonzero())), self.action_space)
+            final = self.parts(last, no_action, last, done.new_zeros(len(no_action)))
+        return self.scale * self._total(running, final, state, next_state, done) + self.offset * self.spec.steps_earned(
+            done
+        )
 
     def _rewards(self, state: Any, action: np.ndarray, next_state: Any, terminated: np.ndarray) -> np.ndarray:
         offsets = self.offset * self.spec.steps_earned(terminated.astype(np.float32))

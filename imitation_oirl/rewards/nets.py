@@ -14,10 +14,10 @@ from torch import nn
 
 from imitation_oirl.rewards.layers import Encoder, Tower
 from imitation_oirl.rewards.progress import ProgressMap
-from imitation_oirl.rewards.steps import also_single_steps, plain
+from imitation_oirl.rewards.steps import also_single_steps, no_actions, plain
 from sb3_options import batches
 from sb3_options.option_math import pick
-from sb3_options.spaces import preprocess, start_of
+from sb3_options.spaces import preprocess
 
 _MAX_ABSORBING_STEPS = 1000
 _FAILURE_MARGIN = 0.5
@@ -25,7 +25,7 @@ _FAILURE_MARGIN = 0.5
 
 @dataclasses.dataclass(frozen=True)
 class RewardSpec:
-    """Everything but the spaces that is needed to rebuild a reward's layers and to pay it."""
+    """Everything but the spaces that is needed to rebuild a reward's layers and to compute it."""
 
     n_options: int
     gamma: float
@@ -33,7 +33,7 @@ class RewardSpec:
     activation: str
     use_action: bool
     absorbing: bool
-    """Whether a termination pays for the absorbing state that follows it."""
+    """Whether a termination earns the value of the absorbing state that follows it."""
     final_obs_known: bool
     """Whether that state is the final observation. Where demonstrations lack it, it is the one before."""
     has_goals: bool = False
@@ -69,7 +69,7 @@ class RewardParts(NamedTuple):
     gate_logits: th.Tensor
     """Logits of p(w | s), (M, B, K)."""
     ending: th.Tensor
-    """What an absorbing state at s pays per step, less g(s), (M, B)."""
+    """What an absorbing state at s earns per step, less g(s), (M, B)."""
 
     def running(self, options: th.Tensor | None = None) -> th.Tensor:
         """g_w(s) for the given options (B,), else sum_w p(w | s) g_w(s); (M, B)."""
@@ -82,9 +82,9 @@ class RewardParts(NamedTuple):
         return self.shared + self.ending
 
     def absorbed_reward(self, has_goals: bool) -> th.Tensor:
-        """``absorbed``, as a learner is paid it.
+        """``absorbed``, as a learner gets it.
 
-        Where there is a goal, losing it is already the price of any other ending. Such an ending then pays
+        Where there is a goal, losing it is already the price of any other ending. Such an ending then earns
         only a little less than going on, since a learner that dreads it would never explore far enough.
         """
         return self.absorbed().maximum(self.shared.clamp(max=0) - _FAILURE_MARGIN) if has_goals else self.absorbed()
@@ -180,10 +180,7 @@ class LearnedRewardNet(reward_nets.RewardNet):
 
     def _own_actions(self, action: Any) -> Any:
         """A state-only reward takes any environment's actions, and puts zeros in their place."""
-        return action if self.uses_actions else self._no_actions(len(action))
-
-    def _no_actions(self, n_rows: int) -> np.ndarray:
-        return np.full((n_rows, *(self.action_space.shape or ())), start_of(self.action_space), self.action_space.dtype)
+        return action if self.uses_actions else no_actions(self.action_space, len(action))
 
     def _prepare(self, batch: Any, space: spaces.Space) -> Any:
         device = self.heads.encoder.mean.device
@@ -221,9 +218,9 @@ class LearnedRewardNet(reward_nets.RewardNet):
 class AbsorbingRewardNet(LearnedRewardNet):
     """What the discriminator and its export have in common.
 
-    A termination leads to an absorbing state that pays a learned reward for ever, so a reward's
+    A termination leads to an absorbing state that earns a learned reward for ever, so a reward's
     arbitrary constant favours neither living nor dying (Kostrikov et al. 2019). The step that
-    terminates is paid that whole discounted sum.
+    terminates earns that whole discounted sum.
     """
 
     heads: RewardHeads
@@ -236,7 +233,7 @@ class AbsorbingRewardNet(LearnedRewardNet):
     def absorbing_rows(self, state: Any, next_state: Any, done: Any) -> tuple[Any, Any, Any, Any]:
         """The raw rows in which the absorbing states after the ``done`` ones loop back on themselves."""
         final = batches.take(next_state if self.spec.final_obs_known else state, done)
-        return final, self._no_actions(done.sum()), final, np.zeros(done.sum(), bool)
+        return final, no_actions(self.action_space, done.sum()), final, np.zeros(done.sum(), bool)
 
     @th.no_grad()
     def unshaped_rewards(
@@ -244,19 +241,29 @@ class AbsorbingRewardNet(LearnedRewardNet):
     ) -> np.ndarray:
         """The unshaped reward (B,) for raw steps, with the absorbing state's worth where they terminate."""
         chosen = None if options is None else th.as_tensor(options, device=self.device)
-        logits = self._processed_parts(state, action, next_state, terminated).running(chosen)
-        paid = self.spec.squash(logits).mean(0)
-        if self.heads.progress is not None:
-            paid += self.heads.progress_reward(
-                self.prepare_obs(state), self.prepare_obs(next_state), paid.new_tensor(terminated)
-            )
-        rewards = paid.cpu().numpy()
-        if self.spec.absorbing and terminated.any():
-            absorbed = self._processed_parts(*self.absorbing_rows(state, next_state, terminated)).absorbed_reward(
-                self.spec.has_goals
-            )
-            rewards[terminated] += self.spec.absorbing_steps * absorbed.mean(0).cpu().numpy()
-        return rewards
+        running = self._processed_parts(state, action, next_state, terminated).running(chosen)
+        ends = self.spec.absorbing and terminated.any()
+        final = self._processed_parts(*self.absorbing_rows(state, next_state, terminated)) if ends else None
+        before, after = (self.heads.progress and self.prepare_obs(x) for x in (state, next_state))
+        return self._total(running, final, before, after, running.new_tensor(terminated)).cpu().numpy()
+
+    def _total(
+        self, running: th.Tensor, final: RewardParts | None, state: Any, next_state: Any, terminated: th.Tensor
+    ) -> th.Tensor:
+        """r = g(s) + progress + (gamma + gamma^2 + ...) absorbed(s') where a step terminates, as the members' mean.
+
+        Args:
+            running: g(s), (M, B).
+            final: The outputs for the absorbing states alone, if there are any.
+            state: Preprocessed, for the progress term.
+            next_state: The same.
+            terminated: (B,).
+        """
+        rewards = self.spec.squash(running).mean(0) + self.heads.progress_reward(state, next_state, terminated)
+        if final is None:
+            return rewards
+        absorbed = self.spec.absorbing_steps * final.absorbed_reward(self.spec.has_goals).mean(0)
+        return rewards.index_add(0, terminated.nonzero()[:, 0], absorbed)
 
     def _processed_parts(self, state: Any, action: np.ndarray, next_state: Any, done: np.ndarray) -> RewardParts:
         """``parts`` for raw rows, through whatever a user's wrappers do to their net's predictions."""
@@ -272,7 +279,7 @@ class AbsorbingRewardNet(LearnedRewardNet):
 class OptionRewardNet(AbsorbingRewardNet):
     """f_w(s, a, s') = g_w(s) + gamma h(s') - h(s), with g_w = g + a residual per option.
 
-    The potential h is shared, since one per option would pay for switching. It is 0 in absorbing
+    The potential h is shared, since one per option would reward switching. It is 0 in absorbing
     states, so ``done`` must mark true terminations and not time-outs.
 
     Args:
@@ -314,7 +321,7 @@ class OptionRewardNet(AbsorbingRewardNet):
     def forward(
         self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor, options: th.Tensor | None = None
     ) -> th.Tensor:
-        """f_w for the given options (B,), else its mean under the gate; and the pay for progress."""
+        """f_w for the given options (B,), else its mean under the gate; and the reward for progress."""
         running = self.parts(state, action, next_state, done).running(options)[0]
         return (
             running

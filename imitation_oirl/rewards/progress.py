@@ -1,4 +1,4 @@
-"""The part of a reward that pays for moving along a long demonstrated route."""
+"""The part of a reward that is given for moving along a long demonstrated route."""
 
 from typing import Any
 
@@ -35,8 +35,8 @@ class ProgressMap(nn.Module):
         detour: The progress that one unit of distance from the route costs.
         width: The squared distance from the landmarks up to which a state is on the route.
         n_steps: The steps that the expert takes from 0 to 1.
-        weight: The pay for a step at the expert's pace, in logits.
-        fastest: The most progress that a step is paid for, in steps of the expert's.
+        weight: The reward for a step at the expert's pace, in logits.
+        fastest: The most progress that a step is rewarded for, in steps of the expert's.
         toll: What each step far from the route costs, in the same units.
     """
 

@@ -1,6 +1,6 @@
 """The numbers that a staged reward reads off an observation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch as th
@@ -27,6 +27,11 @@ class Readings(nn.Module):
         super().__init__()
         self.encoder = encoder
         self.register_buffer("kinds", kinds)
+
+    @classmethod
+    def restored(cls, encoder: Encoder, state: Mapping[str, th.Tensor]) -> "Readings":
+        """From a ``state_dict``."""
+        return cls(encoder, state["kinds"])
 
     @classmethod
     def lasting(cls, encoder: Encoder, episodes: Sequence[Any]) -> "Readings":

@@ -12,7 +12,7 @@ from imitation_oirl.rewards.exported import ExportedReward
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
 from imitation_oirl.rewards.readings import Readings
-from imitation_oirl.rewards.stages import GoalTest, Stage, ending_level, stage_shares
+from imitation_oirl.rewards.stages import GoalTest, Stage, ending_level, part_of, stage_shares
 
 _LEAST_GOAL_STEPS = 99.0
 """The goal is worth this many steps even under a shorter horizon, so that a learner with gamma 0.99 seeks it too."""
@@ -30,13 +30,9 @@ class StageHeads(Heads):
     @classmethod
     def restored(cls, space: spaces.Space, spec: RewardSpec, state: Mapping[str, th.Tensor]) -> "StageHeads":
         """From a ``state_dict``."""
-
-        def part(prefix: str) -> dict[str, th.Tensor]:
-            return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
-
-        readings = Readings(Encoder(space, 1, spec.columns), state["readings.kinds"])
-        stages = [Stage(part(f"stages.{index}.")) for index in range(sum(name.endswith(".bias") for name in state))]
-        return cls(spec, readings, stages, GoalTest(part("goal.")) if part("goal.") else None)
+        readings = Readings.restored(Encoder(space, 1, spec.columns), part_of(state, "readings."))
+        stages = [Stage(part_of(state, f"stages.{n}.")) for n in range(sum(name.endswith(".bias") for name in state))]
+        return cls(spec, readings, stages, GoalTest(goal) if (goal := part_of(state, "goal.")) else None)
 
     @property
     def encoder(self) -> Encoder:  # type: ignore[override]
@@ -106,15 +102,11 @@ def _wishes(stage: Stage, names: Sequence[str]) -> str:
     ]
     wishes = []
     for kind, term in (divmod(int(index), len(stage.center)) for index in order[:_MOST_NAMED]):
-        first, *others = stage.mix[:, term].nonzero()[:, 0].tolist()
-        unit = 1 / stage.mix[first, term]
-        subject = names[first]
-        for other in others:
-            factor = float(stage.mix[other, term] * unit)
-            subject += (
-                f" {'+' if factor > 0 else '-'} {f'{abs(factor):.2g} ' * (f'{abs(factor):.2g}' != '1')}{names[other]}"
-            )
+        subject, unit = stage.name(term, names)
         within = float(2 * stage.tolerance[term] * unit)
         value = round(float(stage.center[term] * unit), 1 - int(np.floor(np.log10(within)))) + 0.0
-        wishes.append((f"{subject} high", f"{subject} low", f"{subject} within {within:.2g} of {value:g}")[kind])
+        near, is_pair, aim = subject, (stage.mix[:, term] != 0).sum() == 2, f"{value:g}"
+        if is_pair and abs(value) <= within and subject.count(" - ") == 1:
+            near, aim = subject.split(" - ")
+        wishes.append((f"{subject} high", f"{subject} low", f"{near} within {within:.2g} of {aim}")[kind])
     return ", ".join(wishes or ["nothing yet"]) + f" and {len(order) - _MOST_NAMED} more" * (len(order) > _MOST_NAMED)

@@ -4,7 +4,7 @@ A *term* is one reading, or the difference of two, less the value that it has on
 concave function of its terms, so it slopes everywhere and has no second peak for a learner to find.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch as th
 from torch import nn
@@ -53,7 +53,12 @@ def ending_level(level: th.Tensor, at_goal: th.Tensor | None) -> th.Tensor:
     return th.where(at_goal, GOAL_LEVEL, level.clamp(max=0) - _MARGIN_WITH_GOAL)
 
 
-class _Terms(nn.Module):
+def part_of(state: Mapping[str, th.Tensor], prefix: str) -> dict[str, th.Tensor]:
+    """The entries of a ``state_dict`` that begin with a prefix, without it."""
+    return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
+
+
+class Terms(nn.Module):
     """Named arrays, among them ``mix`` (D, P) and ``center`` (P,), which turn D readings into P terms."""
 
     mix: th.Tensor
@@ -61,15 +66,25 @@ class _Terms(nn.Module):
 
     def __init__(self, arrays: Mapping[str, th.Tensor]) -> None:
         super().__init__()
-        for name in {**_Terms.__annotations__, **type(self).__annotations__}:
+        for name in {**Terms.__annotations__, **type(self).__annotations__}:
             self.register_buffer(name, th.as_tensor(arrays[name], dtype=th.float32).clone())
 
     def terms(self, readings: th.Tensor) -> th.Tensor:
         """(..., P), in units of how far off a state usually is before the stage is done."""
         return readings @ self.mix - self.center
 
+    def name(self, term: int, names: Sequence[str]) -> tuple[str, float]:
+        """A term in the readings' ``names``, such as "block_x - goal_x", and its unit in the first reading's."""
+        first, *others = self.mix[:, term].nonzero()[:, 0].tolist()
+        unit, name = 1 / float(self.mix[first, term]), names[first]
+        for other in others:
+            factor = float(self.mix[other, term]) * unit
+            size = f"{abs(factor):.2g} "
+            name += f" {'+' if factor > 0 else '-'} {size * (size != '1 ')}{names[other]}"
+        return name, unit
 
-class Stage(_Terms):
+
+class Stage(Terms):
     """A test of whether one stage is done: bias + weights . (z, -z, -distances(z)), with no negative weight.
 
     Attributes:
@@ -107,7 +122,7 @@ class Stage(_Terms):
         return stage_gain((self.top - logits) / self.span, self.bend)
 
 
-class GoalTest(_Terms):
+class GoalTest(Terms):
     """Tells the goal from other endings: some terms must lie within bounds (2, P) before the last step and after it.
 
     The state before matters, since a crash stops a lander as dead as a landing does.
@@ -124,11 +139,14 @@ class GoalTest(_Terms):
         """
         return _PRECISION_BONUS * bool(len(self.center)) / (1 + (self.terms(readings) / self.tolerance).norm(dim=1))
 
-    def outside(self, before: th.Tensor, after: th.Tensor) -> th.Tensor:
-        """Which terms are out of bounds, (B, P), given the readings on both sides of B steps."""
+    def remoteness(self, before: th.Tensor, after: th.Tensor) -> th.Tensor:
+        """How far each term is from the middle of its bounds, (B, P), given the readings on both sides of B steps.
+
+        It is 1 at the bounds.
+        """
         terms = self.terms(th.stack([before, after], 1))
-        return ((terms < self.low) | (terms > self.high)).any(1)
+        return ((2 * terms - self.low - self.high).abs() / (self.high - self.low)).amax(1)
 
     def forward(self, before: th.Tensor, after: th.Tensor) -> th.Tensor:
         """Whether each step would have ended at the goal, (B,)."""
-        return ~self.outside(before, after).any(1)
+        return (self.remoteness(before, after) <= 1).all(1)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from imitation.data import types
 
 from sb3_options import batches
+from sb3_options.spaces import start_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -36,6 +37,11 @@ class Steps(NamedTuple):
 def plain(obs: Any) -> Any:
     """An array, or a dict of arrays in place of imitation's ``DictObs``."""
     return obs.unwrap() if isinstance(obs, types.DictObs) else obs
+
+
+def no_actions(space: spaces.Space, n_steps: int) -> np.ndarray:
+    """Zeros, or each first choice, to stand in for actions that are not known or do not matter."""
+    return np.full((n_steps, *(space.shape or ())), start_of(space), space.dtype)
 
 
 def _is_single(obs: Any, space: spaces.Space) -> bool:

@@ -16,6 +16,7 @@ from imitation.rewards import reward_nets
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.rewards import stock_nets
+from imitation_oirl.rewards.criteria import Criteria
 from imitation_oirl.rewards.exported import ExportedReward, NetworkReward
 from imitation_oirl.rewards.nets import RewardSpec, without_shaping
 from imitation_oirl.rewards.progress import ProgressMap
@@ -121,6 +122,8 @@ def load_reward(
             stages = StageHeads.restored(observations, spec, heads)
             reward = StagedReward(observations, actions, stages, scale, source_terminates)
         reward.heads.progress, reward.column_names = progress, description["column_names"]
+        if criteria := weights("criteria."):
+            reward.criteria = Criteria.restored(observations, spec, criteria)
     if env is not None:
         check_fit(reward, split_stack(as_vec_env(env))[0])
     return reward.to(device)

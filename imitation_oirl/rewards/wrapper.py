@@ -136,6 +136,21 @@ def check_fit(reward: reward_nets.RewardNet, venv: VecEnv) -> None:
         )
 
 
+def check_observations(reward: ExportedReward, obs: Any) -> None:
+    """Refuses a batch of raw observations that the reward cannot read."""
+    space, columns = reward.observation_space, reward.spec.columns
+    found = batches.map_obs(lambda array: array.shape[1:], obs)
+    wanted: Any = {key: part.shape for key, part in space.items()} if isinstance(space, spaces.Dict) else space.shape
+    if isinstance(wanted, dict):
+        fits = isinstance(found, dict) and all(found.get(key) == wanted[key] for key in columns or wanted)
+    else:
+        fits = found == wanted or bool(
+            columns and isinstance(found, tuple) and len(found) == 1 and found > (max(columns),)
+        )
+    if not fits:
+        raise ValueError(f"The reward was learned on observations of shape {wanted}, but these have {found}.")
+
+
 def _pictures(space: spaces.Space) -> list[tuple[bool, bool]]:
     """Whether each part is an image or a grid: these are encoded differently from other arrays of their shape."""
     parts = space.values() if isinstance(space, spaces.Dict) else [space]

@@ -7,10 +7,9 @@ from gymnasium import spaces
 from imitation.rewards import reward_nets
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
 from imitation_oirl.rewards.wrapper import with_reward
-from imitation_oirl.rl.presets import is_vector, learner_settings, policy_name, scout_settings
+from imitation_oirl.rl.presets import is_vector, learner_settings, policy_name, reward_settings, scout_settings
 from sb3_options import OptionPolicy, OptionPPO
 
 
@@ -33,8 +32,7 @@ def new_learner(
         **kwargs: Changes to OptionPPO's arguments.
     """
     venv = split_stack(as_vec_env(env))[0]
-    discount = {"gamma": reward.spec.gamma} if isinstance(reward, ExportedReward) else {}
-    kwargs = learner_settings(venv, **discount | kwargs)
+    kwargs = learner_settings(venv, **reward_settings(reward) | kwargs)
     venv = venv if reward is None else with_reward(venv, reward)
     if start_from is None:
         return cold_learner(venv, True, seed=seed, **kwargs)

@@ -1,13 +1,18 @@
-"""The trainer's logger."""
+"""The loggers of the trainer and of new learners."""
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common import logger as sb3_logger
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import get_latest_run_id, safe_mean
+
+from sb3_options import RolloutCallback
+
+_LOG_INTERVAL = 1000
 
 
 def make_logger(
@@ -40,3 +45,28 @@ def record_episodes(algo: BaseAlgorithm) -> None:
     if algo.ep_success_buffer:
         algo.logger.record("rollout/success_rate", safe_mean(algo.ep_success_buffer))
     algo.logger.record("time/total_timesteps", algo.num_timesteps, exclude="tensorboard")
+
+
+class EpisodeLog(RolloutCallback):
+    """Dumps a learner's log between rollouts, at most every 1,000 steps, and calls ``then`` before each rollout."""
+
+    def __init__(self, then: Callable[[], None] | None = None) -> None:
+        super().__init__()
+        self._then = then
+
+    def _on_training_start(self) -> None:
+        self._logged_at = self.model.num_timesteps
+
+    def _dump(self, interval: int) -> None:
+        if self.model.num_timesteps - self._logged_at >= interval:
+            self._logged_at = self.model.num_timesteps
+            record_episodes(self.model)
+            self.model.logger.dump(self._logged_at)
+
+    def _on_rollout_start(self) -> None:
+        self._dump(_LOG_INTERVAL)
+        if self._then:
+            self._then()
+
+    def _on_training_end(self) -> None:
+        self._dump(1)

@@ -10,10 +10,13 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.demos.environment import find_time_limit
+from imitation_oirl.rewards import ExportedReward
 from sb3_options import OptionPPO
 from sb3_options.layers import is_symbolic_grid
 
 _CONTINUOUS_ENTROPY, _DISCRETE_ENTROPY = 0.002, 0.02
+ROUTE_DISCOUNT, _ROUTE_LAMBDA = 0.99, 0.8
+"""A route's progress rewards each step at once, so looking further ahead would only add noise."""
 _SCOUT_ENTROPY = 0.25
 """A discrete scout that has found out what is deadly would otherwise stand still, and find nothing more."""
 
@@ -69,7 +72,8 @@ def learner_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
     """OptionPPO's arguments for a flat learner, which depend only on the spaces and the time limit.
 
     A rollout covers whole episodes where it can, or learning one stretch of them would undo another. The critic has
-    ReLUs: with tanh it cannot tell a lunge from a hop.
+    ReLUs: with tanh it cannot tell a lunge from a hop. Beyond four actions the noise keeps its overall size, or a body
+    with many joints would learn to move by it.
     """
     grid = policy_name(venv.observation_space) == "CnnPolicy"
     steps = 1024 if grid else int(np.clip((find_time_limit(venv) or 0) * venv.num_envs, 4096, 8192))
@@ -80,12 +84,22 @@ def learner_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
         "n_epochs": 4 if grid else 8,
         "learning_rate": _late_falling_rate if discrete else _falling_rate,
         "ent_coef": _fading_entropy if discrete else _CONTINUOUS_ENTROPY,
-        "policy_kwargs": {"log_std_init": -0.5, "critic_activation_fn": th.nn.ReLU},
+        "policy_kwargs": {
+            "log_std_init": -0.5 - math.log(max(1, spaces.flatdim(venv.action_space) / 4)) / 2,
+            "critic_activation_fn": th.nn.ReLU,
+        },
         **changes,
     }
     size = settings["n_steps"] * venv.num_envs
     settings.setdefault("batch_size", min(n for n in range(min(size, 256), size + 1) if size % n == 0))
     return settings
+
+
+def reward_settings(reward: Any) -> dict[str, Any]:
+    """What a learned reward tells its learner: the discount, and how far back a step's reward should reach."""
+    if not isinstance(reward, ExportedReward):
+        return {}
+    return {"gamma": reward.spec.gamma} | ({"gae_lambda": _ROUTE_LAMBDA} if reward.heads.progress else {})
 
 
 def scout_settings(generator: OptionPPO, **changes: Any) -> dict[str, Any]:

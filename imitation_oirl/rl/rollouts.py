@@ -86,6 +86,17 @@ def start_learning(algo: BaseAlgorithm, callbacks: list[Any], n_steps: int) -> B
     return callback
 
 
+def learn_part(algo: OptionPPO, n_steps: int, end: int, callback: BaseCallback) -> None:
+    """``learn(n_steps)`` in new episodes, with schedules that run until the model has had ``end`` steps in all."""
+    callback, until = start_learning(algo, [callback], end - algo.num_timesteps), algo.num_timesteps + n_steps
+    _restart_episodes(algo)
+    while algo.num_timesteps < until:
+        algo.collect_rollouts(algo.env, callback, algo.rollout_buffer, algo.n_steps)  # type: ignore[arg-type]
+        algo._update_current_progress_remaining(algo.num_timesteps, end)
+        algo.train()
+    callback.on_training_end()
+
+
 def rollout_size(algo: BaseAlgorithm) -> int:
     """The fewest environment steps that the algorithm trains on at a time."""
     return algo.n_envs * (algo.n_steps if isinstance(algo, OnPolicyAlgorithm) else 1)

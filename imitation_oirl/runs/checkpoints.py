@@ -14,13 +14,15 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 
 from imitation_oirl.atomic import atomic_write
-from imitation_oirl.runs import files, writing
+from imitation_oirl.runs import writing
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.metrics import MetricsWriter
-from imitation_oirl.runs.policy_file import save_policy
+from imitation_oirl.runs.store import files
+from imitation_oirl.runs.store.metrics import logging_to
+from imitation_oirl.runs.store.policy_file import save_policy
 
-SaveRest = Callable[[Path], dict[str, Any]]
-"""Writes what a kind of run has besides the model into a folder, and returns its changes to the run's status."""
+SaveRest = Callable[[Path, bool], dict[str, Any]]
+"""Writes what a kind of run has besides the model into a folder, given whether it has finished. Returns its changes to
+the run's status."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -84,7 +86,7 @@ class Checkpointer:
             raise FloatingPointError(f"The weights are not finite, so {path} keeps its last checkpoint.")
         status = self.run.status | {"steps": model.num_timesteps, "finished": finished}
         with files.committing(path, status) as stage:
-            status |= self.save_rest(stage)
+            status |= self.save_rest(stage, finished)
             save_policy(model, stage / files.POLICY)
             if (normalizer := model.get_vec_normalize_env()) is not None:
                 with atomic_write(stage / files.NORMALIZER) as file:
@@ -97,11 +99,9 @@ class Checkpointer:
 
 
 @contextlib.contextmanager
-def checkpointing(run: Run, model: BaseAlgorithm, logger: Logger, save_rest: SaveRest) -> Iterator[Checkpointer]:
+def checkpointing(run: Run, model: BaseAlgorithm, logger: Logger | None, save_rest: SaveRest) -> Iterator[Checkpointer]:
     """Logs to the run's folder while the block trains ``model``, and saves it as finished afterwards."""
-    writer = MetricsWriter(run.path / files.METRICS, run.path / files.TENSORBOARD, model.num_timesteps)
-    logger.output_formats.append(writer)
-    with contextlib.closing(writer), _stop_requests() as stop:
+    with logging_to(run.path, model, logger), _stop_requests() as stop:
         changes: dict[str, Any] = {"finished": False}
         if (versions := writing.library_versions()) != run.status["versions"]:
             changes["resumed_with"] = versions

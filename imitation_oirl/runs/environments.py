@@ -9,8 +9,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl import envs
 from imitation_oirl.demos.environment import raw_spaces
-from imitation_oirl.runs import imports
-from imitation_oirl.runs.settings import EnvSettings
+from imitation_oirl.runs.config.settings import EnvSettings
+from imitation_oirl.runs.store import imports
 
 
 def _name_and_keywords(entry: str | dict[str, Any]) -> tuple[str, dict[str, Any]]:

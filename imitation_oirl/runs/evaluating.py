@@ -2,28 +2,28 @@
 
 import contextlib
 import dataclasses
-import math
-import statistics
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from tqdm.auto import tqdm
 
-from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
-from imitation_oirl.rl.evaluation import RewardEvaluation, evaluate_reward
-from imitation_oirl.runs import files, values
+from imitation_oirl.algorithms.trainer import DEFAULT_TIMESTEPS
+from imitation_oirl.algorithms.verdicts.evaluation import RewardEvaluation, evaluate_reward
+from imitation_oirl.algorithms.verdicts.judging import Judgement, wilson_interval
+from imitation_oirl.rl.episodes import run_policy
+from imitation_oirl.runs.config import values
 from imitation_oirl.runs.environments import environment_of, make_venv
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.policies import run_policy
+from imitation_oirl.runs.store import files
+from imitation_oirl.runs.verdicts import EVALUATION_SEED, judge_episodes
 
-EVALUATION_SEED = 10_000
 _N_ENVS = 16
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """How a policy does by the environment's own reward."""
+    """How a policy does: by the demonstrations, and by the environment's own reward."""
 
     env: str
     n_episodes: int
@@ -41,9 +41,11 @@ class Evaluation:
     """The id of the demonstrations' environment. None if the run does not say."""
     demos_comparable: bool = False
     """Whether that is this environment, with the same keywords and wrappers."""
+    judgement: Judgement | None = None
+    """``judge`` of the same episodes."""
 
     def __str__(self) -> str:
-        lines = [
+        lines = [str(self.judgement)] * (self.judgement is not None) + [
             f"{self.env}, {self.n_episodes} episodes",
             f"  return:          {self.mean_return:.5g} +/- {self.std_return:.3g} (standard deviation)",
             f"  episode length:  {self.mean_length:.1f}",
@@ -64,13 +66,6 @@ class Evaluation:
         return f"their return in the source task, {self.demo_env}{other}: not comparable"
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """The rates that a score test would not reject at the 5% level (Wilson 1927)."""
-    z = statistics.NormalDist().inv_cdf(0.975)
-    middle, reach = successes + z**2 / 2, z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4)
-    return max(0.0, (middle - reach) / (trials + z**2)), min(1.0, (middle + reach) / (trials + z**2))
-
-
 def evaluate(
     run: values.PathLike,
     env: str | None = None,
@@ -82,7 +77,7 @@ def evaluate(
     wrappers: list[Any] | None = None,
     progress_bar: bool = True,
 ) -> Evaluation:
-    """Measures a run's policy by the environment's own reward.
+    """Judges a run's policy, and measures it by the environment's own reward.
 
     Args:
         run: The run, or its folder.
@@ -96,7 +91,7 @@ def evaluate(
     """
     run = Run(run)
     values.check_positive(n_episodes=n_episodes)
-    run.check(files.POLICY, files.DEMOS)
+    run.check(files.POLICY, files.DEMOS, files.REWARD)
     task = environment_of(run.settings, {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers})
     with contextlib.closing(make_venv(task, min(n_episodes, _N_ENVS), seed)) as venv:
         episodes, successes = run_policy(
@@ -117,6 +112,7 @@ def evaluate(
         success_high=high,
         demo_env=(run.demo_env or {}).get("env"),
         demos_comparable=run.is_demonstrated(task),
+        judgement=judge_episodes(run, episodes),
     )
 
 
@@ -146,7 +142,7 @@ def check_reward(
     """``evaluate_reward`` for a training run's reward, in its own environment. It needs no true reward."""
     run = Run(run)
     if run.kind != "train":
-        raise ValueError(f"{run.path} is a transfer run. Check the reward in the run that learned it.")
+        raise ValueError(f"{run.path} is no training run. Check the reward in the run that learned it.")
     values.check_positive(steps=steps, n_episodes=n_episodes)
     run.check(files.REWARD, files.DEMOS)
     reward, demos = run.reward(), run.demos()

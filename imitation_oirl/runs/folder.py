@@ -13,27 +13,36 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from imitation_oirl.algorithms import OIRL
+from imitation_oirl.algorithms.verdicts.judging import Verdict
 from imitation_oirl.demos import load_demos
 from imitation_oirl.rewards import ExportedReward, load_reward
 from imitation_oirl.rl.rollouts import adopt_bounds
-from imitation_oirl.runs import environments, files, policy_file, values, version1
+from imitation_oirl.runs import environments
+from imitation_oirl.runs.config import values
+from imitation_oirl.runs.config.settings import (
+    AdaptSettings,
+    EnvSettings,
+    TrainSettings,
+    TransferSettings,
+    read_settings,
+)
 from imitation_oirl.runs.learners import learner_class
-from imitation_oirl.runs.metrics import read_metrics
-from imitation_oirl.runs.settings import EnvSettings, TrainSettings, TransferSettings, read_settings
+from imitation_oirl.runs.store import files, policy_file, version1
+from imitation_oirl.runs.store.metrics import read_metrics
 
-_SETTINGS_OF_KIND: dict[str, Any] = {"train": TrainSettings, "transfer": TransferSettings}
+_SETTINGS_OF_KIND: dict[str, Any] = {"train": TrainSettings, "transfer": TransferSettings, "adapt": AdaptSettings}
 
 
 class Run:
-    """A folder that ``train`` or ``transfer`` wrote. Files are read when they are asked for, so it may be running.
+    """A folder that a command wrote. Files are read when they are asked for, so it may be running.
 
     Each file is checked before it is read. ``trainer`` and ``model`` unpickle and import what the run names, so call
     those two only on runs that you trust. The rest is safe on a stranger's run.
 
     Attributes:
         path: The folder.
-        kind: ``"train"`` or ``"transfer"``.
-        settings: Its ``TrainSettings`` or ``TransferSettings``, with the defaults filled in.
+        kind: ``"train"``, ``"transfer"`` or ``"adapt"``.
+        settings: Its ``TrainSettings``, ``TransferSettings`` or ``AdaptSettings``, with the defaults filled in.
     """
 
     @files.retrying
@@ -70,6 +79,12 @@ class Run:
     def guesses(self) -> list[str]:
         """A sentence for each thing that was inferred and changes the result, in reading and in training."""
         return self.status["reading_notes"] + self.status["decisions"]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """What it ended with: on a training run's reward, or on a transfer run's policy. None until it has finished."""
+        stored = self.status["verdict"]
+        return Verdict.of(stored) if stored and self.finished else None
 
     @property
     def demo_env(self) -> dict[str, Any] | None:
@@ -132,7 +147,7 @@ class Run:
     def demos(self) -> list[Trajectory]:
         """Its copy of the demonstrations. A transfer run has its source's."""
         file = self.file(files.DEMOS)
-        return load_demos(file, max_bytes=2 * file.stat().st_size)  # It is not compressed, and so cannot swell.
+        return load_demos(file, require_actions=None, max_bytes=2 * file.stat().st_size)  # It is not compressed.
 
     @files.retrying
     def reward(self) -> ExportedReward:
@@ -168,7 +183,7 @@ class Run:
     def trainer(self, device: str = "auto", venv: VecEnv | None = None) -> OIRL:
         """A training run's trainer, at the latest checkpoint. By default it gets a new copy of the environment."""
         if self.kind != "train":
-            raise ValueError(f"{self.path} is a transfer run, which has a model but no trainer.")
+            raise ValueError(f"{self.path} is no training run, so it has a model but no trainer.")
         venv = venv or environments.make_venv(self.settings, self.settings.n_envs, self.settings.seed)
         with self.unpickling(files.TRAINER) as path:
             return OIRL.load(path, venv, device=device)

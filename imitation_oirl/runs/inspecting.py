@@ -11,8 +11,8 @@ from imitation.data.types import Trajectory, maybe_unwrap_dictobs
 
 from imitation_oirl.demos import column_names, has_final_obs, known_options, label_names, load_demos, reading_notes
 from imitation_oirl.demos.records import origin_of
+from imitation_oirl.runs.config.settings import check_demo_kwargs
 from imitation_oirl.runs.environments import environment_of, make_venv
-from imitation_oirl.runs.settings import check_demo_kwargs
 
 _MOST_COLUMNS = 40
 _MOST_COUNTED_VALUES = 20

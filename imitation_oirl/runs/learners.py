@@ -18,8 +18,9 @@ from imitation_oirl.algorithms import Recipe
 from imitation_oirl.rewards import ExportedReward, with_reward
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.rl.presets import generator_settings, learner_settings, policy_name
-from imitation_oirl.runs import imports, values
-from imitation_oirl.runs.settings import RunSettings, TrainSettings
+from imitation_oirl.runs.config import values
+from imitation_oirl.runs.config.settings import RunSettings, TrainSettings
+from imitation_oirl.runs.store import imports
 from sb3_options import GridCNN, OptionPolicy, OptionPPO
 from sb3_options.layers import is_symbolic_grid
 from sb3_options.spaces import has_offset
@@ -88,7 +89,7 @@ def keywords_for(function: Any, given: Mapping[str, Any], setting: str, reserved
 
 
 @contextlib.contextmanager
-def _blaming_settings(settings: RunSettings) -> Iterator[None]:
+def blaming_settings(settings: RunSettings) -> Iterator[None]:
     """SB3 refuses arguments and spaces with assertions."""
     try:
         check_device(settings)
@@ -118,6 +119,11 @@ def _arguments(kind: Any, settings: RunSettings, venv: VecEnv, defaults: Mapping
     return values.merged(arguments, keywords_for(kind, settings.algo_kwargs, "algo_kwargs", _SET_BY_THE_RUN))
 
 
+def option_ppo_arguments(settings: RunSettings, venv: VecEnv) -> dict[str, Any]:
+    """A run's changes to ``learner_settings``."""
+    return _arguments(OptionPPO, settings, venv, {"policy_kwargs": learner_settings(venv)["policy_kwargs"]})
+
+
 def _policy_alias(kind: Any, venv: VecEnv) -> str:
     """The learner's own name for the policy that suits the observations, such as ``MlpLstmPolicy``."""
     name = policy_name(venv.observation_space)
@@ -133,7 +139,7 @@ def make_generator(settings: TrainSettings, venv: VecEnv) -> BaseAlgorithm:
     if issubclass(kind, OffPolicyAlgorithm):
         del defaults["n_steps"]  # For them it means n-step returns.
     arguments = _arguments(kind, settings, venv, defaults | {"policy": _policy_alias(kind, venv)})
-    with _blaming_settings(settings):
+    with blaming_settings(settings):
         return kind(**arguments)
 
 
@@ -150,10 +156,9 @@ def make_learner(
         if has_offset(space) and not issubclass(kind, OptionPPO):
             raise ValueError(f"{kind.__name__} counts discrete values from 0, but {space} does not. Use OptionPPO.")
     defaults: dict[str, Any] = {"gamma": gamma}
-    with _blaming_settings(settings):
+    with blaming_settings(settings):
         if kind is OptionPPO:
-            defaults["policy_kwargs"] = learner_settings(venv)["policy_kwargs"]  # To merge the user's with.
-            return new_learner(venv, reward, start_from=start_from, **_arguments(kind, settings, venv, defaults))
+            return new_learner(venv, reward, start_from=start_from, **option_ppo_arguments(settings, venv))
         defaults["policy"] = _policy_alias(kind, venv)
         if issubclass(kind, OffPolicyAlgorithm):
             defaults |= {"env": with_reward(venv, reward), "buffer_size": min(10**6, max(10**5, settings.steps))}

@@ -18,11 +18,12 @@ from imitation_oirl.atomic import atomic_write
 from imitation_oirl.demos import save_demos
 from imitation_oirl.envs.display import headless_variables, mujoco_lacks_a_display
 from imitation_oirl.envs.experts import expert_demos
-from imitation_oirl.runs import values
+from imitation_oirl.rl.episodes import run_policy
+from imitation_oirl.runs.config import values
 from imitation_oirl.runs.environments import environment_of, make_venv
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.outputs import check_output
-from imitation_oirl.runs.policies import open_policy, run_policy
+from imitation_oirl.runs.policies import open_policy
 
 _AddFrame = Callable[[np.ndarray], None]
 

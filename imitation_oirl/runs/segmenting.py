@@ -9,10 +9,11 @@ import numpy as np
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.demos import load_demos
-from imitation_oirl.runs import files, values
+from imitation_oirl.runs.config import values
+from imitation_oirl.runs.config.settings import check_demo_kwargs
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.outputs import check_output
-from imitation_oirl.runs.settings import check_demo_kwargs
+from imitation_oirl.runs.store import files
 from imitation_oirl.skills import OptionLabels, infer_options
 
 _DECIMALS = 4

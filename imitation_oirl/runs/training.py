@@ -14,10 +14,12 @@ from imitation_oirl.algorithms import OIRL, Recipe
 from imitation_oirl.algorithms.decisions import announce
 from imitation_oirl.demos import load_demos, reading_notes, save_demos
 from imitation_oirl.rewards import save_reward
-from imitation_oirl.runs import checkpoints, files, learners, values, writing
+from imitation_oirl.runs import checkpoints, learners, writing
+from imitation_oirl.runs.config import values
+from imitation_oirl.runs.config.settings import TrainSettings, given_settings, trust_modules_in
 from imitation_oirl.runs.environments import make_venv
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.settings import TrainSettings, given_settings, trust_modules_in
+from imitation_oirl.runs.store import files
 from sb3_options import OptionPPO
 from sb3_options.layers import is_symbolic_grid
 
@@ -108,7 +110,7 @@ def read_demos(demos: Any, settings: TrainSettings) -> list[Trajectory]:
     if demos is None:
         raise ValueError("No demonstrations were given. Pass their path as demos (--demos).")
     with contextlib.closing(make_venv(settings, 1)) as venv:
-        return load_demos(demos, venv, **settings.demo_kwargs)
+        return load_demos(demos, venv, **{"require_actions": None} | settings.demo_kwargs)
 
 
 def check_same_demos(run: Run, digest: str) -> None:
@@ -134,10 +136,10 @@ def new_trainer(settings: TrainSettings, venv: VecEnv, demos: Sequence[Trajector
 
 
 def _train(run: Run, trainer: OIRL, progress_bar: bool) -> None:
-    def save_rest(stage: Path) -> dict[str, Any]:
+    def save_rest(stage: Path, finished: bool) -> dict[str, Any]:
         trainer.save(stage / files.TRAINER)
         save_reward(trainer.reward_test, stage / files.REWARD)
-        return {"decisions": trainer.decisions}
+        return {"decisions": trainer.decisions, "verdict": trainer.verdict.as_dict() if finished else None}
 
     if progress_bar:
         announce(run.status["reading_notes"])

@@ -6,26 +6,28 @@ import filecmp
 import pickle
 import shutil
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 from tqdm.auto import tqdm
 
+from imitation_oirl.algorithms.decisions import after_repair
 from imitation_oirl.atomic import atomic_write
-from imitation_oirl.rewards import ExportedReward, with_reward
-from imitation_oirl.rl.logs import record_episodes
-from imitation_oirl.runs import checkpoints, files, imports, learners, values, writing
+from imitation_oirl.rewards import ExportedReward, StagedReward, save_reward, with_reward
+from imitation_oirl.rl.logs import EpisodeLog
+from imitation_oirl.runs import checkpoints, learners, writing
+from imitation_oirl.runs.config import values
+from imitation_oirl.runs.config.settings import RunSettings, TransferSettings, given_settings, trust_modules_in
 from imitation_oirl.runs.environments import inherited, make_venv
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.settings import RunSettings, TransferSettings, given_settings, trust_modules_in
-from sb3_options import OptionPPO, RolloutCallback
+from imitation_oirl.runs.store import files, imports
+from imitation_oirl.runs.verdicts import EVALUATION_SEED, judge_policy
+from sb3_options import OptionPPO
 
-_LOG_INTERVAL = 1000
 _INPUTS = (files.REWARD, files.DEMOS)
 _INHERITED_STATUS = ("demos_sha256", "reading_notes", "decisions")
 
@@ -60,14 +62,11 @@ def transfer(
     """
     given = given_settings(config, {"source": source, "env": env, **settings})
     run = writing.run_to_resume(Path(out), "transfer", given, resume)
-    origin = Run(str(given["source"])) if given.get("source") is not None else None
+    origin = source_for(run, given)
     if run is None:
-        if origin is None:
-            raise ValueError("No source was given. Pass the folder of the run whose reward is to be used.")
+        assert origin is not None
         chosen = transfer_settings(origin.settings, given | {"source": str(origin.path.absolute())})
-        return _start(origin, chosen, Path(out), progress_bar)
-    if origin:
-        _check_source(run, origin, "Resume without a source.")
+        return start(origin, chosen, Path(out), progress_bar)
     if writing.nothing_left(run):
         return run
     own = run.settings
@@ -81,6 +80,16 @@ def transfer(
             model = _new_learner(own, venv, run.reward(), origin)
         _learn(run, model, progress_bar)
     return run
+
+
+def source_for(run: Run | None, given: Mapping[str, Any]) -> Run | None:
+    """The source that some settings name. A new run needs one, and one that resumes must have had its reward."""
+    source = Run(str(given["source"])) if given.get("source") is not None else None
+    if run is None and source is None:
+        raise ValueError("No source was given. Pass the folder of the run whose reward is to be used.")
+    if run and source:
+        _check_source(run, source, "Resume without a source.")
+    return source
 
 
 def _check_source(run: Run, source: Run, advice: str) -> None:
@@ -104,19 +113,34 @@ def transfer_settings(source: RunSettings, given: Mapping[str, Any]) -> Transfer
     return learners.completed(dataclasses.replace(settings, n_options=source.n_options), 1)
 
 
-def _start(source: Run, settings: TransferSettings, path: Path, progress_bar: bool) -> Run:
+def derived_run(
+    kind: str, source: Run, settings: RunSettings, path: Path, repaired: StagedReward | None = None
+) -> contextlib.AbstractContextManager[Run]:
+    """A ``new_run`` with the source's demonstrations, and with its reward unless a ``repaired`` one is given."""
+
     def copy_inputs(stage: Path) -> None:
         for name in _INPUTS:
             with source.file(name).open("rb") as original, atomic_write(stage / name) as copy:
                 shutil.copyfileobj(original, copy)
+        if repaired is not None:
+            save_reward(repaired, stage / files.REWARD)
 
+    if source.kind == "train" and not source.finished:
+        warnings.warn(f"{source.path} has not finished. Its reward is that of step {source.steps:,}.", stacklevel=4)
+    facts = {"kind": kind, "demo_env": source.demo_env} | {key: source.status[key] for key in _INHERITED_STATUS}
+    if repaired is not None:
+        facts["decisions"] = after_repair(source.status["decisions"], source.reward(), repaired)
+    return writing.new_run(path, settings, copy_inputs, facts)
+
+
+def start(
+    source: Run, settings: TransferSettings, path: Path, progress_bar: bool, repaired: StagedReward | None = None
+) -> Run:
+    """Trains a new ``derived_run`` from ``transfer_settings``."""
     source.check(*_INPUTS, *[files.POLICY] * settings.from_policy)
-    facts = {"kind": "transfer", "demo_env": source.demo_env} | {key: source.status[key] for key in _INHERITED_STATUS}
     with contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed)) as venv:
-        model = _new_learner(settings, venv, source.reward(), source)
-        if source.kind == "train" and not source.finished:
-            warnings.warn(f"{source.path} has not finished. Its reward is that of step {source.steps:,}.", stacklevel=3)
-        with writing.new_run(path, settings, copy_inputs, facts) as run:
+        model = _new_learner(settings, venv, repaired or source.reward(), source)
+        with derived_run("transfer", source, settings, path, repaired) as run:
             _learn(run, model, progress_bar)
     return run
 
@@ -135,45 +159,28 @@ def _reload(run: Run, venv: VecEnv) -> BaseAlgorithm:
     return model
 
 
-class _BeforeEachRollout(RolloutCallback):
-    def __init__(self, function: Callable[[], None]) -> None:
-        super().__init__()
-        self._function = function
-
-    def _on_rollout_start(self) -> None:
-        self._function()
-
-
 def _learn(run: Run, model: BaseAlgorithm, progress_bar: bool) -> None:
-    def save_replay_buffer(stage: Path) -> dict[str, Any]:
+    def save_rest(stage: Path, finished: bool) -> dict[str, Any]:
         if isinstance(model, OffPolicyAlgorithm):
             with atomic_write(stage / files.REPLAY_BUFFER) as file:
                 pickle.dump(model.replay_buffer, file, pickle.HIGHEST_PROTOCOL)
-        return {}
+        if not finished:
+            return {}
+        with contextlib.closing(make_venv(run.settings, run.settings.n_envs, EVALUATION_SEED)) as venv:
+            return {"verdict": judge_policy(run, model, venv).as_dict()}
 
-    steps, start = run.settings.steps, model.num_timesteps
-    logged_at = start
-    model.set_logger(Logger(None, []))
+    steps, done = run.settings.steps, model.num_timesteps
     with (
-        checkpoints.checkpointing(run, model, model.logger, save_replay_buffer) as checkpointer,
+        checkpoints.checkpointing(run, model, None, save_rest) as checkpointer,
         tqdm(
-            total=steps, initial=min(start, steps), desc=run.settings.algo, unit="step", disable=not progress_bar
+            total=steps, initial=min(done, steps), desc=run.settings.algo, unit="step", disable=not progress_bar
         ) as bar,
     ):
 
-        def log(interval: int) -> None:
-            nonlocal logged_at
-            if model.num_timesteps - logged_at >= interval:
-                logged_at = model.num_timesteps
-                record_episodes(model)
-                model.logger.dump(logged_at)
-            bar.update(min(model.num_timesteps, steps) - bar.n)
-
         def between_rollouts() -> None:
-            log(_LOG_INTERVAL)
+            bar.update(min(model.num_timesteps, steps) - bar.n)
             checkpointer.between_rounds()
 
-        callback = _BeforeEachRollout(between_rollouts)
-        if steps > start:
-            model.learn(steps - start, callback, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
-            log(1)
+        if steps > done:
+            model.learn(steps - done, EpisodeLog(between_rollouts), log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+            bar.update(steps - bar.n)

@@ -16,9 +16,11 @@ from imitation.data.types import Trajectory, maybe_unwrap_dictobs
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.demos import known_options
-from imitation_oirl.runs import files, learners, values, yaml_text
+from imitation_oirl.runs import learners
+from imitation_oirl.runs.config import values, yaml_text
+from imitation_oirl.runs.config.settings import RunSettings
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.settings import RunSettings
+from imitation_oirl.runs.store import files
 from sb3_options import batches
 
 MAY_CHANGE = ("device", "checkpoint_interval", "demos", "source")
@@ -85,7 +87,7 @@ def run_to_resume(path: Path, kind: str, given: Mapping[str, Any], resume: bool)
         return None
     run = Run(path)
     if run.kind != kind:
-        raise ValueError(f"{path} is a {run.kind} run. Resume it with 'oirl {run.kind}'.")
+        raise ValueError(f"{path} was made by 'oirl {run.kind}'. Resume it with 'oirl {run.kind}'.")
     run.check(*files.LISTED)
     settings = type(run.settings).of(values.merged(run.settings.as_dict(), given))
     check_same(run, settings, (*MAY_CHANGE, "steps"))

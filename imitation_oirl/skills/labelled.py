@@ -46,8 +46,6 @@ class LabelledDemos:
         has_final_obs: Whether each episode's last observation is real.
     """
 
-    ARRAYS = ("obs", "acts", "known", "lengths", "terminal", "has_final_obs")
-
     def __init__(
         self,
         obs: Any,
@@ -75,6 +73,27 @@ class LabelledDemos:
             np.array([traj.terminal for traj in trajectories], bool),
             np.array([has_final_obs(traj) for traj in trajectories]),
         )
+
+    def state_dict(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name: getattr(self, name) for name in ("obs", "acts", "known", "lengths", "terminal", "has_final_obs")}
+
+    def with_actions(self, acts: np.ndarray) -> "LabelledDemos":
+        """The same episodes with other actions."""
+        return LabelledDemos(**self.state_dict() | {"acts": acts})
+
+    def trajectories(self, episodes: Sequence[int] | np.ndarray) -> list[types.Trajectory]:
+        """Some of the episodes, as views."""
+        spans = [(int(self.first_rows[x]), int(self.first_rows[x + 1]), x) for x in episodes]
+        return [
+            types.Trajectory(
+                types.maybe_wrap_in_dictobs(batches.take(self.obs, slice(start + x, stop + x + 1))),
+                self.acts[start:stop],
+                None,
+                bool(self.terminal[x]),
+            )
+            for start, stop, x in spans
+        ]
 
     def __len__(self) -> int:
         return len(self.acts)

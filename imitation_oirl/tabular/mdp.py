@@ -15,7 +15,7 @@ MAX_ENTRIES = 100_000_000
 class TabularMDP:
     """Known dynamics over S states and A actions, with the d features that a reward may depend on.
 
-    A state that no action leaves is *absorbing*. It stands for the end of an episode, and its reward is paid for ever.
+    A state that no action leaves is *absorbing*. It stands for the end of an episode, and earns its reward for ever.
 
     Args:
         transitions: P(s' | s, a), as an (S, A, S) array or a SciPy sparse (S * A, S) matrix with rows ``s * A + a``.

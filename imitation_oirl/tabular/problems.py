@@ -32,9 +32,9 @@ def sailing(size: int = 4, gamma: float = 0.99) -> tuple[TabularMDP, np.ndarray]
     """Sailing to the far corner of a square lake, from anywhere else, in a shifting wind.
 
     A state is (cell, direction that the wind blows to, tack) and an action is one of eight headings. The wind holds
-    with probability 0.4 and otherwise shifts 45 degrees either way. The shore stops the boat, which still pays for the
-    leg. The first five features give the leg's length under its angle to the wind (away, down, cross, up, into), and
-    the sixth (delay) marks a change of tack.
+    with probability 0.4 and otherwise shifts 45 degrees either way. The shore stops the boat, which is still charged
+    for the leg. The first five features give the leg's length under its angle to the wind (away, down, cross, up,
+    into), and the sixth (delay) marks a change of tack.
 
     Returns:
         The MDP, with (16 * size ** 2, 8, 6) features, and the (6,) true weights.

@@ -11,9 +11,9 @@ from imitation_oirl.tabular.planning import Planner
 
 
 class TabularReward(RewardNet):
-    """Pays an MDP's rewards in its environment, which must show the MDP's observations.
+    """Gives an MDP's rewards in its environment, which must show the MDP's observations.
 
-    The environment stops at an absorbing state, so the step that ends there also pays the discounted value of staying.
+    The environment stops at an absorbing state, so the step that ends there also earns the discounted value of staying.
     An agent that discounts by ``mdp.gamma`` then has the MDP's optimal policy.
 
     Args:

@@ -15,7 +15,7 @@ class TabularEnv(gym.Env):
 
     Args:
         mdp: The dynamics.
-        rewards: (S,) or (S, A) pay for acting in a state, zero by default. A terminal step adds the value of staying.
+        rewards: (S,) or (S, A), for acting in a state, zero by default. A terminal step adds the value of staying.
         horizon: The time limit.
     """
 
@@ -34,7 +34,7 @@ class TabularEnv(gym.Env):
         return self.mdp.observations[self.state].copy(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Pays for the action and draws the next state."""
+        """Rewards the action and draws the next state."""
         if not 0 <= action < self.mdp.n_actions:
             raise ValueError(f"The action must be from 0 to {self.mdp.n_actions - 1}, found {action}.")
         matrix, row = self.mdp.transitions, self.state * self.mdp.n_actions + int(action)

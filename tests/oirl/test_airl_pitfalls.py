@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from imitation.algorithms.adversarial.airl import AIRL
 from imitation.data import rollout, types
 from imitation.policies.base import NormalizeFeaturesExtractor
 from imitation.rewards import reward_nets
@@ -201,7 +202,7 @@ def test_channels_last_images_get_the_log_probs_that_they_were_drawn_with(policy
     )
     trainer.policy.action_net.weight.data.normal_()
     trainer.train(32)
-    assert trainer._source.past.fields[0].dtype == np.uint8
+    assert trainer._source.recent.steps.obs.dtype == np.uint8
     np.testing.assert_allclose(
         trainer._source.recent.log_probs, trainer.gen_algo.rollout_buffer.log_probs.ravel(), atol=1e-4
     )
@@ -277,7 +278,7 @@ def test_a_quiet_run_shows_one_bar_and_makes_no_folder(capsys, tmp_path, monkeyp
     trainer = trainer_with(PPO)
     trainer.train(320)
     output = capsys.readouterr()
-    assert (output.out, output.err.count("\n")) == ("", 1 + len(trainer.decisions))
+    assert (output.out, output.err.count("\n")) == ("", 2 + len(trainer.decisions) + len(trainer.verdict.reasons))
     assert all(sentence in output.err for sentence in trainer.decisions)
     assert not [path for path in tmp_path.iterdir() if "torchinductor" not in path.name]
 
@@ -319,7 +320,7 @@ def altered(**changes):
         (altered(obs=lambda obs: 57 * obs), "from 0 to 10; found 57"),
         (altered(obs=lambda obs: obs.repeat(2, 1)), r"\(1,\).*\(2,\)"),
         (altered(acts=lambda acts: acts + 1), "from 0 to 1; found 2"),
-        ({"obs": np.zeros((5, 1)), "episode": np.zeros(5)}, "action"),
+        ({"obs": np.zeros((5, 1)), "episode": np.zeros(5), "shove": np.zeros(5)}, "action"),
         ([], "no episodes"),
     ],
 )
@@ -391,3 +392,26 @@ def test_a_state_only_reward_pays_in_an_environment_with_other_actions(own_net):
     np.testing.assert_allclose(venv.step(np.array([2]))[1], expected, atol=1e-6)
     with pytest.raises(ValueError, match="actions"):
         with_reward(venv, small_trainer(recipe=Recipe(use_action=True)).reward_test)
+
+
+def test_an_override_of_the_logit_with_airls_signature_is_what_trains():
+    class Shifted(OIRL):
+        def logits_expert_is_high(self, state, action, next_state, done, log_policy_act_prob=None):
+            return super().logits_expert_is_high(state, action, next_state, done, log_policy_act_prob) + self.shift
+
+    def losses(kind, shift=0):
+        trainer = small_trainer(Clock, kind=kind)
+        trainer.shift = shift
+        trainer.train_gen()
+        return [trainer.train_disc()["disc_loss"] for _ in range(3)]
+
+    assert losses(Shifted) == losses(OIRL)
+    assert losses(Shifted, 100)[0] == pytest.approx(50, abs=1)  # The agent's half is wrong by 100.
+
+
+def test_every_public_attribute_of_airl_exists():
+    venv, demos = make_vec_env(Clock, 2), random_demos(Clock)
+    net = reward_nets.BasicRewardNet(venv.observation_space, venv.action_space)
+    theirs = AIRL(demonstrations=demos, demo_batch_size=8, venv=venv, gen_algo=PPO("MlpPolicy", venv), reward_net=net)
+    ours = small_trainer(Clock)
+    assert [name for name in dir(theirs) if not name.startswith("_") and not hasattr(ours, name)] == []

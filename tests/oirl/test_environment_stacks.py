@@ -159,7 +159,7 @@ def test_a_new_learner_is_evaluated_on_a_plain_normalised_environment():
 
 
 def test_periodic_callbacks_count_the_scouts_steps(monkeypatch):
-    monkeypatch.setattr("imitation_oirl.algorithms.schedule._MIN_TURN", 32)
+    monkeypatch.setattr("imitation_oirl.algorithms.schedule._SHORTEST_PHASE", 32)
     trainer, seen = small_trainer(), []
     watch = callbacks.ConvertCallback(lambda step, _: seen.append(step["actions"]) or True)
     trainer.train(8 * 32, [callbacks.CheckpointCallback(24, "saved"), watch])

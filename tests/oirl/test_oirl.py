@@ -31,11 +31,11 @@ from toy_tasks import (
 from imitation_oirl import OIRL, OptionGAN, Recipe, evaluate_reward, load_reward, save_reward, with_reward
 from imitation_oirl.algorithms.averaging import RewardAverage
 from imitation_oirl.algorithms.buffers import Reservoir
-from imitation_oirl.algorithms.discriminator import input_gradients, simplicity_penalty
+from imitation_oirl.algorithms.discriminator import input_spread
 from imitation_oirl.algorithms.option_gan import gated_trpo, option_gan_loss
+from imitation_oirl.algorithms.verdicts.evaluation import energy_distance
 from imitation_oirl.envs.experts import expert_demos, load_expert
-from imitation_oirl.rl.episodes import run_episodes
-from imitation_oirl.rl.evaluation import energy_distance
+from imitation_oirl.rl.episodes import run_policy
 from sb3_options import OptionPPO
 
 
@@ -136,19 +136,13 @@ def test_the_reservoir_is_a_uniform_sample():
     np.testing.assert_array_equal(store.fields[1]["twice"], 2 * store.fields[0])
 
 
-def test_simplicity_penalty_by_hand():
-    points = th.tensor([[1.0, 0.0], [-1.0, 0.0]], requires_grad=True)
-    recipe = Recipe(input_penalty=1, curvature_penalty=10)
-    for output, expected in (
-        (5 * points[:, 0], 0),
-        (3 * points[:, 0] + 4 * points[:, 1], 3 + 4 - 5),
-        (points[:, 0] ** 2, 10 * 2**2),
-    ):
-        assert simplicity_penalty(input_gradients(output, [points]), recipe).item() == pytest.approx(expected, abs=1e-3)
+def test_input_spread_by_hand():
+    for slopes, expected in (([[5, 0], [-5, 0]], 0), ([[3, 4], [3, -4]], 3 + 4 - 5)):
+        assert input_spread(th.tensor(slopes).float()).item() == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_scout_takes_its_share_of_the_budget(monkeypatch):
-    monkeypatch.setattr("imitation_oirl.algorithms.schedule._MIN_TURN", 32)
+    monkeypatch.setattr("imitation_oirl.algorithms.schedule._SHORTEST_PHASE", 32)
     trainer, rounds = small_trainer(recipe=Recipe(reward="network", cloning_updates=5)), []
     trainer.train(16 * 32, rounds.append)
     assert rounds == list(range(16))
@@ -157,7 +151,7 @@ def test_the_scout_takes_its_share_of_the_budget(monkeypatch):
 
 
 def corridor_demos():
-    return run_episodes(Scripted(lambda _: 1), make_vec_env(Corridor), 10)
+    return run_policy(Scripted(lambda _: 1), make_vec_env(Corridor), 10).episodes
 
 
 @pytest.mark.parametrize(("has_final_obs", "family"), [(True, "network"), (True, "stages"), (False, "stages")])
@@ -200,7 +194,7 @@ def test_evaluate_reward_tells_a_right_reward_from_its_opposite():
     reward, scores = trainer.reward_test, []
     for sign in (1, -1):
         reward._rewards = lambda obs, acts, next_obs, done, sign=sign: sign * (next_obs[:, 0] == 1)
-        scores.append(evaluate_reward(reward, make_vec_env(Corridor, 8), corridor_demos(), 10_000, seed=0).closeness)
+        scores.append(evaluate_reward(reward, make_vec_env(Corridor, 8), corridor_demos(), 25_000, seed=0).closeness)
     assert scores[0] > 0.9
     assert scores[1] < 0.3
 

@@ -29,7 +29,7 @@ def everything(trainer):
         "scout": scout.policy.state_dict() if scout else {},
         "train": trainer.reward_train.state_dict(),
         "test": trainer.reward_test.state_dict(),
-        "past": (trainer._source.past.fields or trainer._transfer.stages.buffers["states"].fields)[0],
+        "past": trainer._transfer.stages.buffers["states"].fields[0] if trainer._transfer.stages else 0,
         "steps": trainer.gen_algo.num_timesteps,
         "normalizer": normalizer.obs_rms.var if normalizer else 0,
     }
@@ -62,7 +62,7 @@ def build(name):
 @pytest.mark.parametrize("name", ["options", "normalized", "ppo", "sac"])
 def test_a_resumed_run_ends_exactly_where_the_original_does(name, monkeypatch):
     """Environments cannot be saved, so the original restarts its episodes at the save, as a loaded run does."""
-    monkeypatch.setattr("imitation_oirl.algorithms.schedule._MIN_TURN", 64)
+    monkeypatch.setattr("imitation_oirl.algorithms.schedule._SHORTEST_PHASE", 64)
     venv, kwargs = build(name)
     original = small_trainer(venv=venv, **kwargs)
 

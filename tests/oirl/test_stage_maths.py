@@ -8,8 +8,8 @@ import torch as th
 from gymnasium import spaces
 from scipy import optimize
 
-from imitation_oirl.algorithms.course import best_cut
-from imitation_oirl.algorithms.stage_fit import goal_test, logistic_loss, related_pairs, untrained_stage
+from imitation_oirl.algorithms.stages.course import best_cut
+from imitation_oirl.algorithms.stages.fit import goal_test, logistic_loss, related_pairs, untrained_stage
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.readings import Readings
 from imitation_oirl.rewards.stages import distances, ending_level, stage_gain, stage_shares

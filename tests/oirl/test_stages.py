@@ -1,5 +1,7 @@
 """What OIRL decides from demonstrations, and whether new policies learn the task from its reward."""
 
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from imitation_oirl.envs.outside import Rewired
 from imitation_oirl.envs.scripts import SCRIPTS, scripted_demos
 from imitation_oirl.report import reward_inputs
 from imitation_oirl.rewards import NetworkReward
-from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_policy
 from sb3_options import OptionPPO
 
 QUICK = {"n_steps": 128, "n_epochs": 4, "learning_rate": 3e-3, "compile": False}
@@ -29,9 +31,7 @@ def learned(venv, demos, n_steps=25_000, **kwargs):
 
 
 def success(policy, venv):
-    infos = []
-    run_episodes(policy, venv, 32, last_infos=infos)
-    return np.mean([info["is_success"] for info in infos])
+    return np.mean(run_policy(policy, venv, 32).successes)
 
 
 def test_a_moving_goal_transfers_to_turned_controls():
@@ -85,11 +85,11 @@ def test_stages_solve_what_one_option_does_not():
 def test_a_poor_players_falls_are_not_sought():
     rng, venv = np.random.default_rng(0), make_vec_env("CartPole-v1", 16, seed=0)
     shaky = Scripted(lambda obs: int(obs[2] + 0.3 * obs[3] > 0) if rng.random() > 0.55 else rng.integers(2))
-    demos = [demo for demo in run_episodes(shaky, venv, 48) if demo.terminal]
+    demos = [demo for demo in run_policy(shaky, venv, 48).episodes if demo.terminal]
     trainer = learned(venv, demos)
     assert "count as mistakes" in trainer.decisions[1]
     model = new_learner(venv, trainer.reward_test, 0, **QUICK).learn(50_000)
-    assert np.mean([len(x) for x in run_episodes(model, venv, 16)]) > 2 * np.mean([len(x) for x in demos])
+    assert np.mean([len(x) for x in run_policy(model, venv, 16).episodes]) > 2 * np.mean([len(x) for x in demos])
 
 
 def test_an_ending_that_chance_reaches_now_and_then_needs_the_users_word():
@@ -98,8 +98,8 @@ def test_an_ending_that_chance_reaches_now_and_then_needs_the_users_word():
             self.t = getattr(self, "t", -1) + 1
             return np.array([int(self.t % 36 >= 30 or self.t % 2 == 0)]), None
 
-    demos = run_episodes(Dawdler(), make_vec_env(Corridor), 10)
-    with pytest.raises(ValueError, match="goals or mistakes.*demo_endings"):
+    demos = run_policy(Dawdler(), make_vec_env(Corridor), 10).episodes
+    with pytest.raises(ValueError, match=r"goals or mistakes.*demo_endings"):
         small_trainer(Corridor, demos=demos).train(32)
     trainer = small_trainer(Corridor, demos=demos, recipe=Recipe(cloning_updates=5, demo_endings="goals"))
     trainer.train(32)
@@ -163,7 +163,7 @@ def test_a_reward_on_chosen_keys_needs_only_those(family):
     save_reward(trainer.reward_test, "reward")
     reward = load_reward("reward")
     if family == "stages":
-        assert "goal[0] - position[0] within" in reward.describe()[0]
+        assert re.search(r"goal\[0\] within \S+ of position\[0\]", reward.describe()[0])
     envs, paid = (source(), keyed(gym.make("oirl/PointGoal-v0"), ("position", "other", "goal"))), []
     for venv in (with_reward(env, reward) for env in envs):
         venv.seed(0)
@@ -184,7 +184,7 @@ def test_column_names_reach_the_rewards_file_and_the_report(family):
     save_reward(OIRL.load("trainer", venv).reward_test, "reward")
     reward = load_reward("reward")
     assert [part.name for part in reward_inputs(reward)] == names
-    assert family == "network" or "x - to_x within" in reward.describe()[0]
+    assert family == "network" or re.search(r"x within \S+ of to_x", reward.describe()[0])
 
 
 def test_images_get_the_network_and_the_user_is_told():
@@ -202,11 +202,12 @@ class Counted(gym.Wrapper):
 
 
 def test_scouts_are_replaced_and_get_head_starts_within_the_budget(monkeypatch):
-    monkeypatch.setattr("imitation_oirl.algorithms.schedule._MIN_TURN", 64)
+    monkeypatch.setattr("imitation_oirl.algorithms.schedule._SHORTEST_PHASE", 64)
     demos, scouts = scripted_demos(Claw(), claw_expert, 10, 0)[0], []
     trainer = small_trainer(lambda: Counted(Claw()), demos=demos, recipe=Recipe(cloning_updates=5, scout_steps=400))
-    trainer.train(2048, lambda _: scouts.append(trainer._schedule.scout))
+    counts = []
+    trainer.train(2048, lambda _: (scouts.append(trainer._schedule.scout), counts.append(Counted.n_steps)))
     scouts = set(scouts) - {None}
     assert len(scouts) >= 3
-    assert sum(scout.num_timesteps for scout in scouts) < trainer._progress.scout_steps
-    assert 2048 - 32 < Counted.n_steps <= trainer.gen_algo.num_timesteps == 2048
+    assert sum(scout.num_timesteps for scout in scouts) < trainer._state.scout_steps
+    assert 2048 - 32 < counts[-1] <= trainer.gen_algo.num_timesteps == 2048

@@ -20,9 +20,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from imitation_oirl import infer_options, load_demos, runs, save_demos
+from imitation_oirl.algorithms.verdicts.judging import wilson_interval
 from imitation_oirl.cli import main
-from imitation_oirl.runs import comparing, policies
-from imitation_oirl.runs.evaluating import wilson_interval
+from imitation_oirl.runs import comparing
 from sb3_options import OptionPPO
 
 SMALL = "--steps 256 --n-envs 2 --set algo_kwargs.n_steps=128 --cloning-updates 20"
@@ -260,7 +260,7 @@ def test_success_has_wilsons_interval(capsys):
 
 
 def test_an_episode_that_never_ends_is_refused(monkeypatch):
-    monkeypatch.setattr(policies, "_MAX_EPISODE_STEPS", 3)
+    monkeypatch.setattr("imitation_oirl.rl.episodes._MAX_EPISODE_STEPS", 3)
     with pytest.raises(ValueError, match="max_episode_steps"):
         runs.evaluate("run")
 

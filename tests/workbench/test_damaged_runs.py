@@ -14,7 +14,7 @@ import pytest
 
 from imitation_oirl import cli, report, runs
 from imitation_oirl.envs.experts import expert_demos
-from imitation_oirl.runs import files
+from imitation_oirl.runs.store import files
 
 RELEASE = Path(__file__).parents[1] / "released/316b031"
 SHORT = {"env_kwargs": {"max_episode_steps": 20}, "n_envs": 1, "steps": 64, "checkpoint_interval": 32}

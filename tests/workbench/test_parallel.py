@@ -190,7 +190,9 @@ def test_rows_wait_for_the_reference_that_scores_them():
         runner.run_jobs([learner], path, **options)
     assert not path.exists()
     runner.run_jobs(
-        [learner, job("true-reward", 0, lambda: [{"score": 0, "value": 110, "still": 10}])], path, **options
+        [learner, job("true-reward", 0, lambda: [{"score": 0, "value": 110, "still": 10, "expert": 110}])],
+        path,
+        **options,
     )
     assert [row["score"] for row in runner.read_rows(path)] == [0.5, 1]
 

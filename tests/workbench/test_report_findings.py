@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from imitation_oirl.report import Study, list_findings
-from imitation_oirl.report.influence import Input
 from imitation_oirl.skills import OptionLabels
 
 STEPS = np.arange(20)
@@ -19,37 +18,27 @@ def labels(*paths, n_options=2, certainty=1.0):
     return [OptionLabels(certainty * np.eye(n_options)[path], np.array(path)) for path in paths]
 
 
-def pay(demonstrations, policy, random):
-    return {"demonstrations": np.array(demonstrations), "policy": np.array(policy), "random actions": np.array(random)}
-
-
-def study(kind="train", finished=True, metrics=None, paid=1.0, **changes):
+def study(kind="train", finished=True, metrics=None, **changes):
     run = SimpleNamespace(kind=kind, finished=finished, steps=20, path=Path("my run; 1"))
     run.settings = SimpleNamespace(steps=50)
     log = {ACCURACY: (STEPS, np.full(20, 0.7)), "mean/scout/train/loss": (STEPS[::2], np.ones(10))}
-    log[f"mean/scout/{RETURN}"] = (STEPS[::2], np.linspace(-100, 60, 10))
     healthy = {
         "expert_returns": np.array([90.0, 110]) if kind == "train" else None,
         "policy_returns": np.array([75.0, 85]),
         "random_returns": np.array([-105.0, -95]),
-        "episodes": {"policy": [SimpleNamespace(rews=np.array([paid]))]},
+        "episodes": {"policy": [SimpleNamespace(rews=np.array([1.0]))]},
         "labels": labels([0] * 6 + [1] * 4),
         "reward": object(),
-        "pay": pay([3, 4], [2, 3], [0, 1]),
-        "inputs": [Input(name, None, ()) for name in "xyz"],
-        "influence": np.array([[1.0], [17], [2]]),
     }
     return Study(run, log | (metrics or {}), np.array([10, 10]), **healthy | changes)
 
 
 def test_a_healthy_run_has_only_good_findings_with_their_figures():
-    imitation, scout, options, reward = found = list_findings(study())
+    imitation, options = found = list_findings(study())
     assert {finding.level for finding in found} == {"good"}
     assert "90% of the way" in imitation.evidence
-    assert "80% of the way" in scout.evidence
     assert "40% to 60%" in options.evidence
-    assert "85% comes from y." in reward.evidence
-    assert {finding.level for finding in list_findings(study("transfer"))} == {"good"}
+    assert [finding.topic for finding in list_findings(study("transfer"))] == ["options"]
 
 
 FAILING = {"kind": "transfer", "policy_returns": np.array([-110.0, -80])}
@@ -57,7 +46,6 @@ CASES = {
     "The run has not finished": ({"finished": False}, "step 20 of 50"),
     "The policy falls short of the expert": ({"policy_returns": np.zeros(2)}, "50% of the way"),
     "Returns cannot score the imitation": ({"expert_returns": None}, "no rewards"),
-    "The scout has not learned the task": ({"metrics": {f"mean/scout/{RETURN}": ([1], [-80])}}, "10% of the way"),
     "The discriminator is saturated": ({"metrics": {ACCURACY: (STEPS, np.tile([0.6, 0.99], 10))}}, "99.0%"),
     "The discriminator has learned nothing": ({"metrics": {ACCURACY: (STEPS, np.full(20, 0.52))}}, "52%"),
     "Option 1 does most of the work": ({"labels": labels([0] + [1] * 9)}, "90%"),
@@ -66,12 +54,7 @@ CASES = {
     "The options are brief": ({"labels": labels([0, 0, 1, 1] * 3)}, "2.0 steps"),
     "The options never switch": ({"labels": labels([0] * 9, [1] * 9)}, "one option"),
     "The options are hard to tell apart": ({"labels": labels([0] * 5 + [1] * 5, certainty=0.55)}, "55%"),
-    "The reward does not clearly prefer the expert": ({"pay": pay([1, 3], [1], [0, 1.5, 3])}, "58% of pairs"),
-    "The new policy is no better than random actions": (FAILING, "-95"),
-    "The new policy exploits the reward": (FAILING | {"pay": pay([3], [5], [0])}, "-95"),
     "The true return rose and then fell": (FAILING | {"metrics": {RETURN: ([1, 2, 3], [-99, 70, -95])}}, "70"),
-    "The new policy is behind the expert": ({"kind": "transfer", "expert_returns": np.array([260.0])}, "50%"),
-    "Returns cannot score the new policy": (FAILING | {"paid": 0.0}, "No episode has a true reward"),
 }
 
 
@@ -91,8 +74,8 @@ def test_telling_a_cold_scout_apart_is_no_saturation():
 
 def test_a_lucky_success_on_a_sparse_task_is_no_peak():
     nothing, metrics = np.zeros(2), {RETURN: ([1, 2, 3], [0, 0.02, 0])}
-    first = list_findings(study("transfer", metrics=metrics, policy_returns=nothing, random_returns=nothing))[0]
-    assert first.title == "The new policy is no better than random actions"
+    found = list_findings(study("transfer", metrics=metrics, policy_returns=nothing, random_returns=nothing))
+    assert {finding.level for finding in found} == {"good"}
 
 
 def test_commands_quote_the_folder():

@@ -125,7 +125,8 @@ def test_a_signal_saves_and_the_run_resumes(start, number):
     assert signal.signal(number, usual) is signal.default_int_handler
     assert not runs.Run("run").finished
     assert start(resume=True).finished
-    assert Events.n_steps == runs.Run("run").model().num_timesteps == 2048
+    judged = 32 * 200 * (runs.Run("run").kind == "transfer")
+    assert Events.n_steps - judged == runs.Run("run").model().num_timesteps == 2048
 
 
 def test_after_a_crash_the_logs_are_whole_and_have_no_duplicates(start):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from imitation_oirl import Recipe, cli
-from imitation_oirl.runs import TrainSettings, yaml_text
+from imitation_oirl.runs import TrainSettings
+from imitation_oirl.runs.config import yaml_text
 
 
 def settings_in(text):

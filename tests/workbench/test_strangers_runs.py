@@ -24,7 +24,8 @@ from toy_tasks import OBSERVATION_SPACES, Noise
 from imitation_oirl import cli, runs
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.rl.presets import policy_name
-from imitation_oirl.runs import files, imports, policy_file, version1, writing
+from imitation_oirl.runs import writing
+from imitation_oirl.runs.store import files, imports, policy_file, version1
 from sb3_options import OptionPPO
 
 RELEASE = Path(__file__).parents[1] / "released/316b031"

@@ -1,1 +1,1 @@
-"""One module per format. Each gives ``Steps``, or ``Episode`` where the format holds finished trajectories."""
+"""One module per format. Each gives ``RawRecord``, or ``Episode`` where the format holds finished trajectories."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from imitation_oirl.demos.reading import Reading, parsing, require
-from imitation_oirl.demos.steps import Steps, find_fields, gather, planned_keys
+from imitation_oirl.demos.steps import RawRecord, find_fields, gather, planned_keys
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 
@@ -22,7 +22,7 @@ def is_saved_dataset(folder: Path) -> bool:
     return (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
 
 
-def read_saved_dataset(folder: Path, reading: Reading) -> Iterator[Steps]:
+def read_saved_dataset(folder: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads the shards that a saved dataset lists, as one table."""
     with parsing(folder, "a saved dataset", TypeError):
         shards = [
@@ -31,12 +31,12 @@ def read_saved_dataset(folder: Path, reading: Reading) -> Iterator[Steps]:
     yield from _read_streams(shards, folder, reading)
 
 
-def read_stream(path: Path, reading: Reading) -> Iterator[Steps]:
+def read_stream(path: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads an Arrow stream."""
     return _read_streams([path], path, reading)
 
 
-def _read_streams(paths: Sequence[Path], source: Path, reading: Reading) -> Iterator[Steps]:
+def _read_streams(paths: Sequence[Path], source: Path, reading: Reading) -> Iterator[RawRecord]:
     arrow, tables = require("pyarrow", source), []
     with parsing(source, "an Arrow stream"):
         reading.reserve(sum(path.stat().st_size for path in paths), source)
@@ -47,7 +47,7 @@ def _read_streams(paths: Sequence[Path], source: Path, reading: Reading) -> Iter
     yield from _steps(_flatten(table), _keys(table.schema), str(source), reading)
 
 
-def read_parquet(path: Path, reading: Reading) -> Iterator[Steps]:
+def read_parquet(path: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads one Parquet file."""
     yield from _steps(*read_columns([path], path, reading), str(path), reading)
 
@@ -132,7 +132,7 @@ def to_numpy(values: Any, key: str, source: str) -> np.ndarray:
     return np.asarray(values.to_numpy(zero_copy_only=False, writable=True).reshape(shape))
 
 
-def _steps(table: Any, keys: list[str], source: str, reading: Reading) -> Iterator[Steps]:
+def _steps(table: Any, keys: list[str], source: str, reading: Reading) -> Iterator[RawRecord]:
     if not _holds_episodes(table.schema):
         yield gather(source, keys, lambda key: to_numpy(table[key], key, source), reading, table=True)
         return

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from imitation_oirl.demos.formats.text import find_header, read_table
 from imitation_oirl.demos.reading import Reading, parsing, require
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 
-def read_workbook(path: Path, reading: Reading) -> Iterator[Steps]:
+def read_workbook(path: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads the sheets that have a table of steps."""
     openpyxl, sheets = require("openpyxl", path), {}
     with parsing(path, "an Excel workbook", TypeError, SyntaxError), path.open("rb") as file:

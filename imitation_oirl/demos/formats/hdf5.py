@@ -15,12 +15,12 @@ import numpy as np
 from imitation_oirl.demos.formats import robomimic
 from imitation_oirl.demos.names import natural_order
 from imitation_oirl.demos.reading import Reading, parsing, require
-from imitation_oirl.demos.steps import Steps, find_fields, gather, planned_keys
+from imitation_oirl.demos.steps import RawRecord, find_fields, gather, planned_keys
 
 _ONE_EPISODE = re.compile(r"(demo|traj|trajectory|episode|ep)_?\d+")
 
 
-def read_hdf5(path: Path, reading: Reading) -> Iterator[Steps]:
+def read_hdf5(path: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads the datasets that hold a field, once their total size is known to be within the limit."""
     h5py = require("h5py", path)
     with parsing(path, "HDF5"):

@@ -7,10 +7,10 @@ from pathlib import Path
 from imitation_oirl.demos.formats.nested import are_steps, nested_steps, record_steps
 from imitation_oirl.demos.formats.text import open_text, reserve_text
 from imitation_oirl.demos.reading import Reading, parsing
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 
-def read_json(path: Path, reading: Reading) -> Iterator[Steps]:
+def read_json(path: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads one document, or one to a line if the name says so."""
     reserve_text(path, reading)
     source, items = str(path), []

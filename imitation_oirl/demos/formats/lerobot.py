@@ -16,7 +16,7 @@ from imitation_oirl.demos.formats.arrow import read_columns, to_numpy
 from imitation_oirl.demos.formats.files import check_file
 from imitation_oirl.demos.names import natural_order, shorten
 from imitation_oirl.demos.reading import Reading, parsing
-from imitation_oirl.demos.steps import Steps, find_fields, gather
+from imitation_oirl.demos.steps import RawRecord, find_fields, gather
 
 
 def is_lerobot(folder: Path) -> bool:
@@ -24,7 +24,7 @@ def is_lerobot(folder: Path) -> bool:
     return (folder / "meta/info.json").is_file() and b"codebase_version" in (folder / "meta/info.json").read_bytes()
 
 
-def read_lerobot(folder: Path, reading: Reading) -> Iterator[Steps]:
+def read_lerobot(folder: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads the numeric columns, and leaves out images and videos."""
     with parsing(folder / "meta/info.json", "LeRobot's description", TypeError, AttributeError):
         info = json.loads((folder / "meta/info.json").read_bytes())

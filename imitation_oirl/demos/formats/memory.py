@@ -15,7 +15,7 @@ from imitation_oirl.demos.formats.nested import BATCH_KEYS, are_steps, frame_ste
 from imitation_oirl.demos.formats.paths import read_path
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import Episode, says_time_out
-from imitation_oirl.demos.steps import Steps, gather
+from imitation_oirl.demos.steps import RawRecord, gather
 
 MAX_ITEMS = 200_000
 """The most items taken from an iterator of unknown length, which may be endless."""
@@ -23,7 +23,7 @@ MAX_ITEMS = 200_000
 _SOURCE = "demonstrations"
 
 
-def read_source(source: Any, reading: Reading) -> Iterator[Steps | Episode]:
+def read_source(source: Any, reading: Reading) -> Iterator[RawRecord | Episode]:
     """Reads anything that ``load_demos`` takes."""
     loader = isinstance(source, DataLoader)
     if loader and type(getattr(source.batch_sampler, "sampler", None)) in (RandomSampler, SequentialSampler):
@@ -53,7 +53,7 @@ def read_source(source: Any, reading: Reading) -> Iterator[Steps | Episode]:
         yield _read_transitions(batches, reading)
 
 
-def _read_one(item: Any, reading: Reading, index: int | None) -> Iterable[Steps | Episode] | None:
+def _read_one(item: Any, reading: Reading, index: int | None) -> Iterable[RawRecord | Episode] | None:
     """Reads a path, trajectory, table or dict, which is one episode if it has an ``index`` in a list."""
     if isinstance(item, Trajectory):
         return [Episode.from_trajectory(item, _SOURCE, index or 0)]
@@ -92,7 +92,7 @@ def _bounded(source: Iterable, reading: Reading) -> Iterator:
         yield item
 
 
-def _read_transitions(batches: list[Mapping], reading: Reading) -> Steps:
+def _read_transitions(batches: list[Mapping], reading: Reading) -> RawRecord:
     """Joins batches of transitions, whose rows need not follow on from each other."""
     flat = [dict(leaves(batch)) for batch in batches]
 

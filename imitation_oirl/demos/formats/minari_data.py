@@ -15,7 +15,7 @@ from gymnasium import spaces
 from imitation_oirl.demos.formats.hdf5 import read_hdf5
 from imitation_oirl.demos.formats.nested import nested_steps
 from imitation_oirl.demos.reading import Reading, parsing, require
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 _KIND = "a Minari dataset"
 
@@ -33,7 +33,7 @@ def data_folder(folder: Path) -> Path | None:
     return None
 
 
-def read_minari(folder: Path, reading: Reading) -> Iterator[Steps]:
+def read_minari(folder: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads a dataset's folder."""
     data = data_folder(folder) or folder
     with parsing(folder, _KIND):
@@ -54,7 +54,7 @@ def read_minari(folder: Path, reading: Reading) -> Iterator[Steps]:
         )
 
 
-def _read_through_minari(data: Path, reading: Reading) -> Iterator[Steps]:
+def _read_through_minari(data: Path, reading: Reading) -> Iterator[RawRecord]:
     module = require("minari.dataset.minari_storage", data)
     with parsing(data, _KIND, AssertionError, NotImplementedError):
         storage = module.MinariStorage.read(data)

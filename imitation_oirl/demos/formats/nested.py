@@ -11,13 +11,13 @@ from imitation_oirl.demos.names import plan_fields
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import is_obs
 from imitation_oirl.demos.stacking import time_comes_first
-from imitation_oirl.demos.steps import Steps, gather
+from imitation_oirl.demos.steps import RawRecord, gather
 
 BATCH_KEYS = {"obs", "acts", "next_obs", "dones"}
 """Those of imitation's batches of transitions, whose next observations settle their order."""
 
 
-def frame_steps(frame: Any, source: str, reading: Reading) -> Steps:
+def frame_steps(frame: Any, source: str, reading: Reading) -> RawRecord:
     """Gathers a DataFrame's columns and named index levels, leaving out empty rows."""
     frame = frame.dropna(how="all")
     if levels := [level for level in frame.index.names if level is not None and level not in frame.columns]:
@@ -27,7 +27,7 @@ def frame_steps(frame: Any, source: str, reading: Reading) -> Steps:
     return gather(source, keys, lambda key: frame.iloc[:, position[key]].to_numpy(), reading, table=True)
 
 
-def nested_steps(values: Mapping, source: str, reading: Reading) -> Steps:
+def nested_steps(values: Mapping, source: str, reading: Reading) -> RawRecord:
     """Gathers a dict of arrays, in which observations may be dicts or tuples of arrays themselves."""
     inner = values.get("steps")  # As RLDS nests them.
     if isinstance(inner, Mapping):
@@ -125,7 +125,7 @@ def _follow_on(items: Sequence[Mapping], key: str) -> bool:
     return alike and len(batches) >= 32 and time_comes_first(np.stack([batch[:256] for batch in batches]))
 
 
-def record_steps(items: Sequence[Mapping], source: str, reading: Reading) -> Steps:
+def record_steps(items: Sequence[Mapping], source: str, reading: Reading) -> RawRecord:
     """Gathers a list with a dict for each step. A key that a step lacks is an empty cell."""
     rows = [dict(leaves(item)) for item in items]
     keys = list(dict.fromkeys(key for row in rows for key in row))

@@ -18,7 +18,7 @@ from imitation_oirl.demos import origins
 from imitation_oirl.demos.boundaries import split
 from imitation_oirl.demos.reading import Reading, parsing
 from imitation_oirl.demos.records import Ending, Episode
-from imitation_oirl.demos.steps import Steps, find_fields, gather, planned_keys
+from imitation_oirl.demos.steps import RawRecord, find_fields, gather, planned_keys
 
 # One flag per episode. The last two are save_demos' additions, and early files lack the first.
 _EPISODE_FLAGS = {"terminal": True, "terminal_is_certain": False, "has_final_obs": True}
@@ -32,7 +32,7 @@ def read_array(path: Path, reading: Reading) -> np.ndarray:
         return _plain_array(file)
 
 
-def read_npy(path: Path, reading: Reading) -> Iterator[Steps]:
+def read_npy(path: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads a structured array, whose fields are columns, or a log that is one table of observations."""
     array = read_array(path, reading)
     if array.dtype.names:
@@ -46,7 +46,7 @@ def read_npy(path: Path, reading: Reading) -> Iterator[Steps]:
         )
 
 
-def read_npz(path: Path, reading: Reading) -> Iterator[Steps | Episode]:
+def read_npz(path: Path, reading: Reading) -> Iterator[RawRecord | Episode]:
     """Reads imitation's layout, Stable-Baselines', or any arrays."""
     with parsing(path, "an npz file (is it cut short, or a pickle?)"):
         archive = zipfile.ZipFile(path)
@@ -82,7 +82,7 @@ def _plain_array(file: IO[bytes]) -> np.ndarray:
         raise ValueError("it holds Python objects, which only unpickling can open, and that can run code") from None
 
 
-def _finished_episodes(steps: Steps, stored: dict[str, np.ndarray], reading: Reading) -> list[Episode]:
+def _finished_episodes(steps: RawRecord, stored: dict[str, np.ndarray], reading: Reading) -> list[Episode]:
     path, starts = steps.source, stored["indices"].ravel()
     if starts.size and starts.dtype.kind not in "iu":
         raise ValueError(f"{path}: expected integers in 'indices'; found {starts.dtype}.")

@@ -14,9 +14,9 @@ from imitation_oirl.demos.formats.json_files import read_json
 from imitation_oirl.demos.names import natural_order, plan_fields, shorten
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import Episode
-from imitation_oirl.demos.steps import Steps, gather
+from imitation_oirl.demos.steps import RawRecord, gather
 
-Reader = Callable[[Path, Reading], Iterator[Steps | Episode]]
+Reader = Callable[[Path, Reading], Iterator[RawRecord | Episode]]
 
 _TABLES = (".csv", ".tsv", ".txt")
 _READERS: dict[str, Reader] = {
@@ -36,7 +36,7 @@ _SECONDARY = {".xlsx": 1, ".jsonl": 1, ".ndjson": 1, ".npy": 1, ".json": 2, ".tx
 _PICKLES = (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib")
 
 
-def read_path(path: Path, reading: Reading, name: str | None = None) -> Iterator[Steps | Episode]:
+def read_path(path: Path, reading: Reading, name: str | None = None) -> Iterator[RawRecord | Episode]:
     """Reads a file, a folder or a local Minari dataset's id; one that is one of several has a ``name``."""
     if not path.exists():
         is_id = re.search(r"-v\d+$", path.name) and not path.is_absolute()
@@ -46,7 +46,7 @@ def read_path(path: Path, reading: Reading, name: str | None = None) -> Iterator
         path = minari_data.local_dataset(path)
     reader = (_dataset_reader(path, reading) or _read_folder) if path.is_dir() else _file_reader(path)
     for record in reader(path, reading):
-        if isinstance(record, Steps) and record.name is None and name is not None:
+        if isinstance(record, RawRecord) and record.name is None and name is not None:
             record.name = record.key = name
         yield record
 
@@ -102,7 +102,7 @@ def _field_files(folder: Path) -> dict[str, Path]:
     return {_stem(path): path for path in files if path.is_file() and not _stem(path)[-1].isdigit()}
 
 
-def _read_fields(folder: Path, reading: Reading) -> Iterator[Steps]:
+def _read_fields(folder: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads a folder with one file per field."""
     files = _field_files(folder)
 
@@ -117,7 +117,7 @@ def _read_fields(folder: Path, reading: Reading) -> Iterator[Steps]:
     yield gather(str(folder), list(files), read, reading)
 
 
-def _read_folder(folder: Path, reading: Reading) -> Iterator[Steps | Episode]:
+def _read_folder(folder: Path, reading: Reading) -> Iterator[RawRecord | Episode]:
     """Reads every file and dataset below a folder."""
     found = list(_contents(folder, reading, set()))
     readable = [path for path in found if path.is_dir() or _suffix(path)]

@@ -9,12 +9,12 @@ import numpy as np
 
 from imitation_oirl.demos.names import plain_name
 from imitation_oirl.demos.records import Layout
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 _FLAGS = {"starts": "is_first", "dones": "is_last", "terminated": "is_terminal"}
 
 
-def apply_conventions(steps: Steps) -> Steps:
+def apply_conventions(steps: RawRecord) -> RawRecord:
     """Marks rows that have two of the three flags, and no other final observation, as being in this layout."""
     arrays = steps.arrays
     found = [field for field, name in _FLAGS.items() if field in arrays and plain_name(steps.label(field)) == name]

@@ -13,7 +13,7 @@ import numpy as np
 
 from imitation_oirl.demos.reading import Reading
 from imitation_oirl.demos.records import Layout
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 
 def read_masks(file: Any, reading: Reading) -> dict[str, set[str]]:
@@ -24,7 +24,7 @@ def read_masks(file: Any, reading: Reading) -> dict[str, set[str]]:
     return {name: set(np.ravel(data[()]).astype("S").astype(str).tolist()) for name, data in masks.items()}
 
 
-def apply_conventions(steps: Steps, attrs: Mapping, file_attrs: Mapping, reading: Reading) -> None:
+def apply_conventions(steps: RawRecord, attrs: Mapping, file_attrs: Mapping, reading: Reading) -> None:
     """Reads one episode's success, and lets it stand in for ``dones``."""
     arrays = steps.arrays
     if "success" not in reading.names and "success" in attrs and np.asarray(attrs["success"]).dtype.kind in "biuf":

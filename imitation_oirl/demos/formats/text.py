@@ -15,7 +15,7 @@ from imitation_oirl.demos.formats.nested import frame_steps
 from imitation_oirl.demos.names import plan_fields
 from imitation_oirl.demos.reading import Reading, parsing, require
 from imitation_oirl.demos.records import is_obs
-from imitation_oirl.demos.steps import Steps
+from imitation_oirl.demos.steps import RawRecord
 
 _SEPARATORS = "\t;,| "
 _HEAD_LINES = 200
@@ -54,13 +54,13 @@ def reserve_text(path: Path, reading: Reading) -> None:
             reading.reserve(len(block), path)
 
 
-def read_csv(path: Path, reading: Reading) -> Iterator[Steps]:
+def read_csv(path: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads a file that holds one table."""
     reserve_text(path, reading)
     yield read_table(partial(open_text, path, reading), str(path), reading)
 
 
-def read_table(opener: _Opener, source: str, reading: Reading) -> Steps:
+def read_table(opener: _Opener, source: str, reading: Reading) -> RawRecord:
     """Reads the table under the likeliest header."""
     lines = _head(opener, source)
     if (header := find_header(lines, reading)) is None:

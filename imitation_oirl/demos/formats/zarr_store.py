@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from imitation_oirl.demos.reading import Reading, parsing, require
-from imitation_oirl.demos.steps import Steps, find_fields, gather, planned_keys
+from imitation_oirl.demos.steps import RawRecord, find_fields, gather, planned_keys
 
 _GROUP_FILES, _ARRAY_FILES = (".zgroup", "zarr.json"), (".zarray", "zarr.json")
 
@@ -23,7 +23,7 @@ def is_zarr(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _GROUP_FILES)
 
 
-def read_zarr(path: Path, reading: Reading) -> Iterator[Steps]:
+def read_zarr(path: Path, reading: Reading) -> Iterator[RawRecord]:
     """Reads a group in a folder or a zip file."""
     zarr = require("zarr", path)
     with contextlib.ExitStack() as stack:

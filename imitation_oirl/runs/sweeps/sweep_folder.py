@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from imitation_oirl.runs import files, training, writing
+from imitation_oirl.runs import training, writing
+from imitation_oirl.runs.config.settings import EnvSettings
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.outputs import as_text, write_csv
-from imitation_oirl.runs.settings import EnvSettings
-from imitation_oirl.runs.trials import Trial, spelled
+from imitation_oirl.runs.store import files
+from imitation_oirl.runs.sweeps.trials import Trial, spelled
 
 RESULTS = "results.csv"
 SCORES = "scores.json"

@@ -1,5 +1,6 @@
 """A run's log: a line of JSON for each dump, and the same numbers for TensorBoard."""
 
+import contextlib
 import json
 import math
 from collections.abc import Iterator
@@ -9,10 +10,12 @@ from typing import Any
 
 import numpy as np
 import pydantic
-from stable_baselines3.common.logger import KVWriter
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import KVWriter, Logger
 from torch.utils.tensorboard import SummaryWriter
 
 from imitation_oirl.atomic import atomic_write
+from imitation_oirl.runs.store import files
 
 _ROW = pydantic.TypeAdapter(dict[str, float])
 
@@ -64,3 +67,14 @@ class MetricsWriter(KVWriter):
     def close(self) -> None:
         self._file.close()
         self._tensorboard.close()
+
+
+@contextlib.contextmanager
+def logging_to(folder: Path, model: BaseAlgorithm, logger: Logger | None = None) -> Iterator[None]:
+    """Writes a logger's dumps into a folder during the block. By default the model gets a new logger for that."""
+    if logger is None:
+        model.set_logger(logger := Logger(None, []))
+    writer = MetricsWriter(folder / files.METRICS, folder / files.TENSORBOARD, model.num_timesteps)
+    logger.output_formats.append(writer)
+    with contextlib.closing(writer):
+        yield

@@ -9,10 +9,12 @@ import torch as th
 from imitation.data.types import Trajectory
 from imitation.rewards import reward_nets
 
+from imitation_oirl.algorithms.verdicts.judging import Judgement, examiner_for, judge_with
 from imitation_oirl.demos import load_demos
+from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
-from imitation_oirl.rl.episodes import run_episodes
+from imitation_oirl.rl.episodes import run_policy
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import OptionPPO, batches
@@ -34,6 +36,8 @@ class RewardEvaluation:
     demo_episode_length: float
     model: OptionPPO = dataclasses.field(repr=False)
     """The new learner. Its policy takes observations that ``model.get_vec_normalize_env()`` has normalised."""
+    judgement: Judgement | None = None
+    """``judge`` of its episodes. None for a reward that is not one of this library's."""
 
 
 def _visited(episodes: LabelledDemos, horizon: int, rng: np.random.Generator) -> Any:
@@ -74,8 +78,8 @@ def evaluate_reward(
     venv = split_stack(as_vec_env(env))[0]
     groups: list[Sequence[Trajectory]] = [load_demos(demos, venv)]
     model = new_learner(venv, reward, seed)
-    groups.append(run_episodes(model, venv, n_episodes, deterministic=False))
-    groups.append(run_episodes(model.learn(total_timesteps), venv, n_episodes))
+    groups.append(run_policy(model, venv, n_episodes, deterministic=False).episodes)
+    groups.append(run_policy(model.learn(total_timesteps), venv, n_episodes).episodes)
 
     shown, _, trained = episodes = [LabelledDemos.of(group) for group in groups]
     horizon, rng = max(group.lengths.max() for group in episodes), np.random.default_rng(seed)
@@ -88,6 +92,6 @@ def evaluate_reward(
     before, after = (energy_distance(expert, points) for points in others)
     if before == 0:
         raise ValueError("An untrained policy already visits the demonstrated states, so they cannot score a reward.")
-    return RewardEvaluation(
-        1 - after / before, after, before, float(trained.lengths.mean()), float(shown.lengths.mean()), model
-    )
+    judgement = judge_with(examiner_for(reward, groups[0]), groups[2]) if isinstance(reward, ExportedReward) else None
+    lengths = float(trained.lengths.mean()), float(shown.lengths.mean())
+    return RewardEvaluation(1 - after / before, after, before, *lengths, model, judgement)

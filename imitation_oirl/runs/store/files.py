@@ -53,10 +53,16 @@ class _Entry(pydantic.BaseModel):
     sha256: str
 
 
+class _Verdict(pydantic.BaseModel, extra="allow"):
+    verdict: Literal["succeeds", "fails", "unsure"]
+    reasons: list[str]
+    cause: Literal["reward", "learner"] | None
+
+
 class _Status(pydantic.BaseModel, strict=True):
     """What ``run.json`` holds. The fields with defaults came with version 2."""
 
-    kind: Literal["train", "transfer"]
+    kind: Literal["train", "transfer", "adapt"]
     steps: int
     finished: bool
     demos_sha256: str
@@ -64,6 +70,7 @@ class _Status(pydantic.BaseModel, strict=True):
     demo_env: dict[str, Any] | None = None
     reading_notes: list[str] = []
     decisions: list[str] = []
+    verdict: _Verdict | None = None
     files: dict[str, _Entry] = {}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch as th
 
-from imitation_oirl.algorithms.stage_fit import Examples, fit_weights, rms, untrained_stage
+from imitation_oirl.algorithms.stages.fit import Examples, fit_weights, rms, untrained_stage
 from imitation_oirl.rewards.stages import Stage
 
 _SAMPLES = 1000

@@ -15,9 +15,10 @@ from typing import Any
 from gymnasium import spaces
 
 from imitation_oirl.rewards.stored_spaces import build_space
-from imitation_oirl.runs import files, inert, metrics, policy_file, yaml_text
-from imitation_oirl.runs.files import naming_damage
-from imitation_oirl.runs.policy_file import Statistics, StoredPolicy
+from imitation_oirl.runs.config import yaml_text
+from imitation_oirl.runs.store import files, inert, metrics, policy_file
+from imitation_oirl.runs.store.files import naming_damage
+from imitation_oirl.runs.store.policy_file import Statistics, StoredPolicy
 
 _LAST_SETTING = {"train": "trainer_kwargs", "transfer": "from_policy"}
 _LOG_INTERVAL = 1000

@@ -70,7 +70,7 @@ def untrained_stage(
     A measured term keeps a weight whatever the agents do if the expert brings it to one value from varied starts, or
     very exactly from afar: a reward without it would have a hole that no scout may happen to find. Any other term must
     earn its weight, and the blunter it is the more that costs. An expert that keeps moving has no pose to reach, so its
-    reward is made of slopes, which go on paying a body that can do better.
+    reward is made of slopes, which go on rewarding a body that can do better.
 
     Args:
         done: Demonstrated states in which the stage is done.
@@ -136,7 +136,7 @@ def calibrate(stage: Stage, done: th.Tensor, start_logit: th.Tensor, keeps_movin
     logits = stage(done)
     stage.top, stage.span = logits.median(), (logits.median() - start_logit).clamp(min=1)
     blur = 4 * (stage.top - logits.quantile(0.16)) / stage.span
-    # A bent gain would pay a gait for bursts.
+    # A bent gain would reward a gait for bursts.
     stage.bend = th.tensor(0.01) if keeps_moving else 1 / blur.clamp(0.02, 100)
 
 
@@ -154,7 +154,7 @@ def goal_test(stage: Stage, endings: tuple[th.Tensor, th.Tensor], others: tuple[
     slack = high - low + 0.02
     arrays = {"mix": stage.mix, "center": stage.center, "tolerance": stage.tolerance}
     arrays |= {"low": low - slack, "high": high + slack}
-    admitted, kept = GoalTest(arrays).outside(*others), []
+    admitted, kept = GoalTest(arrays).remoteness(*others) > 1, []
     while admitted.numel() and (rejected := admitted.sum(0)).max() > 0.01 * len(others[0]):
         kept.append(int(rejected.argmax()))
         admitted = admitted[~admitted[:, kept[-1]]]

@@ -10,11 +10,13 @@ from typing import Annotated, Any, Literal, TypeVar
 import pydantic
 
 from imitation_oirl.algorithms import Recipe
-from imitation_oirl.algorithms.oirl import DEFAULT_TIMESTEPS
+from imitation_oirl.algorithms.adapting import adapter
+from imitation_oirl.algorithms.trainer import DEFAULT_TIMESTEPS
 from imitation_oirl.demos import load_demos
-from imitation_oirl.runs import files, imports, values, yaml_text
-from imitation_oirl.runs.files import naming_damage
-from imitation_oirl.runs.values import Count
+from imitation_oirl.runs.config import values, yaml_text
+from imitation_oirl.runs.config.values import Count
+from imitation_oirl.runs.store import files, imports
+from imitation_oirl.runs.store.files import naming_damage
 
 SelfSettings = TypeVar("SelfSettings", bound="EnvSettings")
 
@@ -84,14 +86,14 @@ class EnvSettings(Checked):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(EnvSettings):
-    """What both kinds of run have.
+    """What all kinds of run have.
 
     Attributes:
         steps: Environment steps in all.
         seed: For everything that is random.
         n_envs: Copies of the environment. By default 16, or 1 for an off-policy learner.
         algo: The learner: ``OptionPPO``, a class of SB3 or sb3-contrib by its name, or ``module:Class``.
-        n_options: OptionPPO's K. By default 4 in training and 1 in transfer.
+        n_options: OptionPPO's K. By default 4 in training, 1 in transfer, and the source's in adapting.
         algo_kwargs: Changes to the learner's arguments. Names that end in ``_fn`` or ``_class`` are imported.
         device: PyTorch's.
         checkpoint_interval: Environment steps between checkpoints.
@@ -150,6 +152,19 @@ class TransferSettings(RunSettings):
 
     source: str | None = None
     from_policy: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdaptSettings(RunSettings):
+    """A run that carries another run's skills to a changed task.
+
+    Attributes:
+        steps: The most environment steps.
+        source: That run's folder. This run keeps its own copy of the reward and the demonstrations.
+    """
+
+    steps: Count = adapter.DEFAULT_TIMESTEPS
+    source: str | None = None
 
 
 def read_settings(path: values.PathLike) -> dict[str, Any]:

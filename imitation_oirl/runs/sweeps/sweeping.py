@@ -1,7 +1,6 @@
 """Training a run for each combination of settings and seed, on many workers."""
 
 import contextlib
-import dataclasses
 import io
 import json
 import os
@@ -19,13 +18,15 @@ from tqdm.auto import tqdm
 
 from imitation_oirl import parallel
 from imitation_oirl.demos import reading_notes
-from imitation_oirl.runs import sweep_folder, training, values, writing
+from imitation_oirl.runs import training, writing
+from imitation_oirl.runs.config import values
+from imitation_oirl.runs.config.settings import given_settings
 from imitation_oirl.runs.evaluating import evaluate
 from imitation_oirl.runs.folder import Run
-from imitation_oirl.runs.settings import given_settings
-from imitation_oirl.runs.sweep_folder import MARK, SCORES, Row
+from imitation_oirl.runs.sweeps import sweep_folder
+from imitation_oirl.runs.sweeps.sweep_folder import MARK, SCORES, Row
+from imitation_oirl.runs.sweeps.trials import Plan, Trial
 from imitation_oirl.runs.transferring import transfer
-from imitation_oirl.runs.trials import Plan, Trial
 
 _SCRATCH = ".scratch"
 
@@ -147,7 +148,9 @@ def _run_trial(
 
 
 def _scores(run: Run, n_episodes: int) -> Row:
-    scores = dataclasses.asdict(evaluate(run, n_episodes=n_episodes, progress_bar=False))
+    scores = dict(vars(evaluate(run, n_episodes=n_episodes, progress_bar=False)))
+    judgement = scores.pop("judgement")
+    scores |= {"verdict": judgement.verdict, "estimate": judgement.estimate}
     return {"played_in": scores.pop("env"), **scores}  # "env" may be a varied setting.
 
 

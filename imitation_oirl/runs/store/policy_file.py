@@ -17,8 +17,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from imitation_oirl.atomic import atomic_write
 from imitation_oirl.rewards.stored_spaces import build_space, describe_space
-from imitation_oirl.runs import imports
-from imitation_oirl.runs.files import naming_damage
+from imitation_oirl.runs.store import imports
+from imitation_oirl.runs.store.files import naming_damage
 from sb3_options import OptionPolicy
 
 FORMAT = "sb3-oirl policy"

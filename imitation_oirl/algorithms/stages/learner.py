@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import torch as th
 from gymnasium import spaces
 
 from imitation_oirl.algorithms.buffers import Reservoir
-from imitation_oirl.algorithms.course import LONGEST_DISCOUNT, SHARP, Course, real_stages, single_stage
-from imitation_oirl.algorithms.stage_fit import Examples, calibrate, fit_weights, goal_test
+from imitation_oirl.algorithms.stages.course import LONGEST_DISCOUNT, SHARP, Course, best_cut, real_stages, single_stage
+from imitation_oirl.algorithms.stages.fit import Examples, calibrate, fit_weights, goal_test
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
 from imitation_oirl.rewards.readings import Readings
@@ -27,6 +28,7 @@ _LONGEST_WINDOW = 32
 _STEPS_PER_FIT = 8192
 _KEPT_PER_ROUND, _CAPACITY, _DRAWN = 256, 8192, 2000
 _PAIRS = 1000
+_PRICE_OF_A_KNOWN_FAULT, _LEAST_LOSS, _MOST_GROWTH = 5.0, 0.3, 10.0
 _BUFFERS = ("states", "windows", "failures")
 
 
@@ -39,11 +41,15 @@ class StageLearner:
     Args:
         demos: The demonstrations.
         space: Their observations, which hold no images.
-        spec: Says whether terminations are goals, and with ``n_options`` how many stages there may be.
+        spec: Says whether terminations are goals.
         seed: For all draws.
+        most_stages: By default, the spec's ``n_options``.
     """
 
-    def __init__(self, demos: LabelledDemos, space: spaces.Space, spec: RewardSpec, seed: int) -> None:
+    def __init__(
+        self, demos: LabelledDemos, space: spaces.Space, spec: RewardSpec, seed: int, most_stages: int | None = None
+    ) -> None:
+        self.most_stages = most_stages or spec.n_options
         self.demos, self.space, self.spec, self.seed = demos, space, spec, seed
         self.n_fits = self.new_steps = 0
         self.aimless: th.Tensor | None = None
@@ -108,11 +114,11 @@ class StageLearner:
                 [np.arange(n) + demos.first_rows[x] for x, n in zip(self._episodes, self.course.lengths, strict=True)]
             )
         )
-        return fit_segmenter(logs, self.spec.n_options, n_searches=1, seed=int(rng.integers(2**31)))[0].label(logs)
+        return fit_segmenter(logs, self.most_stages, n_searches=1, seed=int(rng.integers(2**31)))[0].label(logs)
 
     def _untrained_heads(self) -> StageHeads:
         rng, course = np.random.default_rng(self.seed), self.course.with_cuts([])
-        if self.spec.n_options > 1 and not course.keeps_moving:
+        if self.most_stages > 1 and not course.keeps_moving:
             course = real_stages(course, self._skills(rng), self.aimless, rng)
         self.course, stages = course, [course.untrained(x, self.aimless, rng) for x in range(course.n_stages)]
         return StageHeads(self.spec, self.readings, stages, self.goal_test(stages[-1]) if self.spec.has_goals else None)
@@ -158,6 +164,45 @@ class StageLearner:
         if is_first or self.new_steps >= _STEPS_PER_FIT:
             self.fit()
 
+    def adopt(self, heads: StageHeads) -> None:
+        """Goes on from another learner's reward, whose negatives are gone. So no weight may fall from now on."""
+        self._heads = copy.deepcopy(heads).cpu()
+        for stage in self._heads.stages:
+            stage.floor = stage.floor.maximum(stage.weights)
+        passed = [
+            (self._heads(states)[0] > 0).flip(1).cummax(1).values.flip(1).numpy() for states in self.course.episodes()
+        ]
+        inner = [np.array([best_cut(own[:, stage]) for own in passed]) for stage in range(len(heads.stages) - 1)]
+        self.course = self.course.with_cuts(inner)
+
+    def learn_from_failures(self, failures: Sequence[th.Tensor], successes: Sequence[th.Tensor]) -> None:
+        """Fits the reward to reject where some episodes end up, and to accept where others do. Both are readings."""
+        rng, states = self._rng(), th.cat(list(failures))
+        if self._heads is None:
+            self.aimless = th.cat([self.course.early(0, rng), states[rng.integers(len(states), size=_PAIRS)]])
+            self._heads = self._untrained_heads()
+        last = self._heads.stages[-1]
+        last.price = last.price.where(last.price.isinf(), last.price.clamp(max=_PRICE_OF_A_KNOWN_FAULT))
+        self.buffers["states"].add([states.numpy()], rng)
+        groups = [(episodes, sign) for episodes, sign in ((failures, -1), (successes, 1)) if episodes]
+        known = [Examples(self._late_windows(last, episodes, rng), sign, 1 - sign / 2) for episodes, sign in groups]
+        before, span = last.weights.clone(), last.span.clone()
+        self._fit(self._heads, known)
+        # The fit stops once it tells the failures apart, but a learner heeds only a large loss of reward.
+        added = (last.weights - before).clamp(min=0)
+        gaps = self._expert_windows(last, rng).mean(0) - known[0].features
+        missing, gained = _LEAST_LOSS * span - (gaps @ last.weights).median(), (gaps @ added).median()
+        if missing > 0 and gained > 0:
+            last.floor = last.weights + added * (missing / gained).clamp(max=_MOST_GROWTH)
+            self._fit(self._heads, known)
+
+    def _late_windows(self, stage: Stage, episodes: Sequence[th.Tensor], rng: np.random.Generator) -> th.Tensor:
+        """Mean features over windows in the episodes' second halves; or of their last states, if there is a goal."""
+        if self.spec.has_goals:
+            return stage.features(th.stack([states[-1] for states in episodes]))
+        windows = [x for states in episodes for x in stage.features(states[len(states) // 2 :]).split(self._window)]
+        return th.stack([windows[index].mean(0) for index in rng.permutation(len(windows))[:_DRAWN]])
+
     def fit(self) -> None:
         """Fits the reward to all negatives so far, if there are new ones."""
         if self.new_steps:
@@ -168,7 +213,8 @@ class StageLearner:
         stored = self.buffers[name].fields
         return th.zeros(0, width) if stored is None else th.tensor(stored[0][rng.permutation(len(stored[0]))[:_DRAWN]])
 
-    def _fit(self, heads: StageHeads) -> None:
+    def _fit(self, heads: StageHeads, known: Sequence[Examples] = ()) -> None:
+        """``known`` are further examples for the last stage."""
         course, rng = self.course, self._rng()
         states = self._negatives("states", course.states.shape[1], rng)
         for index in reversed(range(course.n_stages)):
@@ -176,11 +222,9 @@ class StageLearner:
             if index == course.n_stages - 1:
                 shown, agents = self._expert_windows(stage, rng), self._negatives("windows", len(stage.weights), rng)
                 failures = self._negatives("failures", states.shape[1], rng)
-                # A gait's falls have their price already. As negatives they would make it stand tall.
-                extra = [Examples(stage.features(failures), -1, min(1.0, len(failures) / 20))] * (
-                    not course.keeps_moving
-                )
-                extra += [Examples(stage.features(self._mistakes), -1, 1.0)] * self._always_fails
+                extra = [*known, *[Examples(stage.features(self._mistakes), -1, 1.0)] * self._always_fails]
+                if not course.keeps_moving:  # A gait's falls have their price. As negatives they make it stand tall.
+                    extra.append(Examples(stage.features(failures), -1, min(1.0, len(failures) / 20)))
             else:
                 shown, agents, extra = stage.features(done), stage.features(states), []
             if course.keeps_moving:
@@ -209,7 +253,10 @@ class StageLearner:
     def export(self, trained: Heads) -> StageHeads:
         """A copy of the heads, with the discount and the route that the discriminator's have now."""
         heads = copy.deepcopy(self.heads)
-        heads.spec, heads.progress = trained.spec, copy.deepcopy(trained.progress)
+        heads.spec, heads.progress = (
+            dataclasses.replace(trained.spec, use_action=False),
+            copy.deepcopy(trained.progress),
+        )
         return heads
 
     def state_dict(self) -> dict[str, Any]:

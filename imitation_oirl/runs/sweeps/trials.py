@@ -12,9 +12,10 @@ from typing import Any
 from imitation.data.types import Trajectory
 
 from imitation_oirl.algorithms import OIRL
-from imitation_oirl.runs import learners, training, values, writing
+from imitation_oirl.runs import learners, training, writing
+from imitation_oirl.runs.config import values
+from imitation_oirl.runs.config.settings import Checked, Seed, TrainSettings, TransferSettings
 from imitation_oirl.runs.environments import make_venv
-from imitation_oirl.runs.settings import Checked, Seed, TrainSettings, TransferSettings
 from imitation_oirl.runs.transferring import transfer_settings
 
 _LONGEST_NAME = 120

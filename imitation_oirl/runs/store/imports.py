@@ -17,7 +17,7 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.monitor import Monitor
 
-from imitation_oirl.runs import values
+from imitation_oirl.runs.config import values
 
 _LIBRARIES = (
     *("gymnasium.wrappers", "minigrid", "torch.nn", "torch.optim"),

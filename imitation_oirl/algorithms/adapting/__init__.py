@@ -1,0 +1,1 @@
+"""Carrying demonstrated skills to a body whose actions differ, or are not known."""

@@ -1,0 +1,1 @@
+"""Learning the staged reward, and the criteria of success."""

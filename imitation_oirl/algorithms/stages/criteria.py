@@ -1,0 +1,98 @@
+"""Finding the ``Criteria`` in the demonstrations."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch as th
+from imitation.data.types import Trajectory
+
+from imitation_oirl.algorithms.stages.course import SHARP, Course
+from imitation_oirl.algorithms.stages.fit import rms
+from imitation_oirl.algorithms.stages.learner import StageLearner
+from imitation_oirl.rewards import ExportedReward
+from imitation_oirl.rewards.criteria import Criteria
+from imitation_oirl.rewards.returns import reference_rates
+from imitation_oirl.rewards.stages import Stage
+from imitation_oirl.rewards.steps import Steps
+from imitation_oirl.skills import LabelledDemos
+
+_SHARE_OF_THE_WAY, _TOLERANCES = 0.25, 3.0
+_STEADY = 5.0
+_MOST_REPLAYED, _MOST_STEPS = 16, 20_000
+
+
+def typical_demos(demos: LabelledDemos, has_goals: bool) -> list[Trajectory]:
+    """Up to 16 that end as they should, evenly spaced; fewer if they are long."""
+    fitting = np.flatnonzero(demos.terminal == has_goals)
+    episodes = fitting if len(fitting) else np.arange(len(demos.lengths))
+    count = int(np.clip(_MOST_STEPS / demos.lengths[episodes].mean(), 2, _MOST_REPLAYED))
+    return demos.trajectories(episodes[np.unique(np.linspace(0, len(episodes) - 1, count).astype(int))])
+
+
+def _achievements(course: Course, last: Stage) -> dict[str, th.Tensor]:
+    """The terms that the expert brings far nearer than they were. A quarter of that way may be left."""
+    way = th.stack([rms(last.terms(course.at(steps))) for steps in (course.cuts[:, 0], course.cuts[:, -2])]).amax(0)
+    kept, limit = last.sharpness > SHARP, (_SHARE_OF_THE_WAY * way).maximum(_TOLERANCES * last.tolerance)
+    return {"mix": last.mix[:, kept], "center": last.center[kept], "limit": limit[kept]}
+
+
+def _pace(course: Course, last: Stage, aimless: th.Tensor) -> dict[str, th.Tensor]:
+    """The slope that adds most to the expert's reward, among those on which every demonstration is clearly ahead."""
+    means, zero = th.stack([last.terms(states).mean(0) for states in course.episodes()]), last.terms(aimless).mean(0)
+    gap, (up, down, _) = means.mean(0) - zero, last.weights.view(3, -1)
+    worth = (up - down) * gap * (gap.abs() > _STEADY * means.std(0, correction=0))
+    kept = (worth > 0) & (worth == max(worth.tolist(), default=0))
+    return {
+        "mix": (last.mix / gap)[:, kept],
+        "center": ((last.center + zero) / gap)[kept],
+        "limit": th.ones_like(gap[kept]),
+    }
+
+
+def fit_criteria(learner: StageLearner) -> Criteria:
+    """From what a learner of stages has read in the demonstrations. Their ``rates`` are still to be set."""
+    heads, course = copy.deepcopy(learner.heads), learner.course
+    aimless = course.at(course.cuts[:, 0]) if learner.aimless is None else learner.aimless
+    last = heads.stages[-1]
+    arrays = _pace(course, last, aimless) if course.keeps_moving else _achievements(course, last)
+    lasts = course.keeps_moving or (heads.goal is None and not len(arrays["center"]))
+    numbers = {"keeps_moving": lasts, "horizon": np.median(course.lengths), "arrival": np.median(course.cuts[:, -1])}
+    arrays |= {name: th.tensor(float(value)) for name, value in numbers.items()}
+    return Criteria(heads.readings, heads.goal, arrays | {"rates": th.zeros(2)})
+
+
+def tightened(criteria: Criteria, last: Stage, missed: Sequence[th.Tensor]) -> Criteria:
+    """With the one term more that best rejects the episodes, as readings, that passed although they are failures."""
+    if not missed or criteria.keeps_moving or criteria.goal is not None:
+        return criteria
+    limit = (_TOLERANCES * last.tolerance).clamp(min=_SHARE_OF_THE_WAY)
+    remoteness = (last.terms(th.stack([states[-1] for states in missed])).abs() / limit).quantile(0.5, 0)
+    kept = (remoteness > 1) & (remoteness == remoteness.max())
+    arrays = {name: x.cpu() for name, x in criteria.named_buffers(recurse=False)}
+    for name, more in (("mix", last.mix), ("center", last.center), ("limit", limit)):
+        arrays[name] = th.cat([arrays[name], more[..., kept]], -1)
+    return Criteria(criteria.readings, None, arrays)
+
+
+def read_criteria(demos: LabelledDemos, reward: ExportedReward, untrained: Steps | None = None) -> Criteria | None:
+    """``fit_criteria`` for a reward that is not made of stages. None if the observations do not show the task.
+
+    Only the steps of an ``untrained`` policy tell a gait's aim from its posture.
+    """
+    if reward.heads.encoder.has_images:
+        return None
+    learner = StageLearner(demos, reward.observation_space, reward.spec, seed=0, most_stages=1)
+    if not learner.can_read_the_task:
+        return None
+    if untrained is not None:
+        learner.observe(untrained, n_envs=len(untrained.acts))
+    criteria = fit_criteria(learner)
+    return None if untrained is None and learner.course.keeps_moving and len(criteria.center) else criteria
+
+
+def rated(criteria: Criteria, reward: ExportedReward, demos: LabelledDemos) -> Criteria:
+    """A copy for a reward, which knows what the demonstrations earn there."""
+    criteria = copy.deepcopy(criteria)
+    criteria.rates = th.tensor(reference_rates(reward, typical_demos(demos, reward.spec.has_goals)))
+    return criteria.to(reward.device)

@@ -1,0 +1,1 @@
+"""Judging episodes and rewards without a true reward, and repairing rewards."""

@@ -1,0 +1,1 @@
+"""A run's files, and reading them without running their code."""

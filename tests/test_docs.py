@@ -28,6 +28,7 @@ from toy_tasks import random_demos
 import imitation_oirl
 import sb3_options
 from imitation_oirl import OIRL, cli, parallel, runs, save_demos
+from imitation_oirl.algorithms.adapting.adapter import Adapter
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.skills.cloning import Cloner
 from sb3_options import OptionPPO
@@ -67,6 +68,9 @@ def _small_budgets(monkeypatch):
     shorten(OIRL, "train", lambda trainer: trainer.gen_train_timesteps)
     shorten(OnPolicyAlgorithm, "learn", lambda _: 1)
     shorten(OffPolicyAlgorithm, "learn", lambda model: model.learning_starts + 2)
+    adapt = Adapter.run
+    monkeypatch.setattr(Adapter, "run", lambda self, _, between: adapt(self, 1000, between))
+    monkeypatch.setattr("imitation_oirl.algorithms.adapting.inverse._UPDATES", 20)
     fit = Cloner.fit
     monkeypatch.setattr(Cloner, "fit", lambda self, n_updates, *args: fit(self, 3, *args))
     monkeypatch.setattr(parallel.loky, "cpu_count", lambda: 1)
@@ -80,7 +84,7 @@ def readers_things(text):
     Path("runs.csv").write_text("run,x,v,push\n" + "0,-0.5,0,1\n" * 40)
     shutil.copytree(ROOT / "benchmarks/results", "benchmarks/results")
     if "runs/source" in text:
-        runs.train(TASK["id"], demos, out="runs/source", env_kwargs={"max_episode_steps": 40}, progress_bar=False)
+        runs.train("oirl/PointGoal-v0", expert_demos("oirl/PointGoal-v0", 20), out="runs/source", progress_bar=False)
     public = {name: getattr(package, name) for package in (imitation_oirl, sb3_options) for name in package.__all__}
     return public | {
         "venv": venv,
@@ -143,6 +147,7 @@ def test_the_metrics_page_has_exactly_the_names_that_runs_log():
         done.append(runs.transfer("pole", out=algo, algo=algo, steps=steps, algo_kwargs=early, progress_bar=False))
     small = {"algo": "SAC", "algo_kwargs": {"learning_starts": 250}, "progress_bar": False}
     done.append(runs.train("Pendulum-v1", expert_demos("Pendulum-v1", 1), out="SAC", steps=256, **small))
+    done.append(runs.adapt("pole", out="adapted", steps=100, progress_bar=False))
     model = OptionPPO("MlpPolicy", "Pendulum-v1", n_steps=64, n_epochs=1, clip_range_vf=1.0)
     model.set_logger(Logger(None, [logged]))
     model.learn(128)
@@ -164,3 +169,12 @@ def test_the_api_page_lists_every_public_name():
     assert len(listed) > 5
     for module, names in listed.items():
         assert set(importlib.import_module(module).__all__) - {"envs"} <= names | listed["imitation_oirl"], module
+
+
+def test_the_published_tables_are_those_of_the_saved_rows(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    tables = importlib.import_module("tables")
+    texts = [page.read_text("utf-8") for page in tables.PAGES]
+    assert list(map(tables.updated, texts)) == texts, "Run python benchmarks/tables.py."
+    assert set(re.findall(r"<!-- table: (\w+)", "".join(texts))) == set(tables.TABLES)
+    assert tables.cell([0.5, 1.0]) == "0.75 (0.50, 1.00)"

@@ -1,12 +1,16 @@
 """Runs the examples as a user would."""
 
+import json
 import re
 import runpy
 import sys
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
+from imitation_oirl.envs.scripts import SCRIPTS, scripted_demos
 from sb3_options import OptionPPO
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -21,13 +25,29 @@ def test_every_example_has_a_test():
     assert all(f'"{path.stem}"' in Path(__file__).read_text() for path in EXAMPLES.glob("*.py"))
 
 
-@pytest.mark.parametrize(("name", "least"), [("options_on_your_task", 150), ("learn_and_transfer", -350)])
-def test_examples_learn(name, least, capsys):
-    assert int(re.search(r"Mean return: (-?\d+)", run(name, capsys))[1]) > least
+def test_option_ppo_learns_to_balance(capsys):
+    assert int(re.search(r"Mean return: (\d+)", run("options_on_your_task", capsys))[1]) > 150
 
 
-def test_the_planners_route_splits_into_skills(capsys):
-    assert len(set(re.findall(r"\d", run("split_into_skills", capsys)))) > 1
+def test_the_transferred_policy_reaches_its_goal(capsys):
+    assert int(re.search(r"in (\d+) of its last 100", run("learn_and_transfer", capsys))[1]) >= 90
+
+
+def test_the_options_are_the_experts_phases():
+    labels = runpy.run_path(str((EXAMPLES / "split_into_skills").with_suffix(".py")))["labels"]
+    phases = scripted_demos(gym.make("oirl/PickPlace-v0"), SCRIPTS["oirl/PickPlace-v0"], 50, 0)[1]
+    counts = np.histogram2d(np.concatenate(phases), np.concatenate([x.path for x in labels]), [np.arange(4)] * 2)[0]
+    assert len(set(counts.argmax(1))) == 3
+    assert counts.max(1).sum() > 0.9 * counts.sum()
+
+
+def test_the_tutorial_ends_with_a_policy_that_works():
+    cells, names = json.loads((EXAMPLES / "tutorial.ipynb").read_text())["cells"], {}
+    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+        exec("".join(cell["source"]), names)
+    assert len(set(names["skills"].labels[0])) == 3
+    assert (names["before"].verdict, names["after"].verdict) == ("fails", "succeeds")
+    assert np.mean(names["misses"] < 0.05) > 0.85
 
 
 def test_tabular_example(capsys):

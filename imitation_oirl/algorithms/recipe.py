@@ -16,43 +16,43 @@ class Recipe:
     """How OIRL trains. The defaults aim at a reward that transfers; ``Recipe.thesis()`` is the method as published.
 
     Attributes:
-        reward: What ``reward_test`` is: ``"stages"``, each with a single peak, or the discriminator's ``"network"``.
-            It is the network in any case with images, ``use_action`` or a ``reward_net``. The penalties,
-            ``n_snapshots``, ``center_reward`` and the layers shape only the discriminator.
-        cloning_updates: Gradient steps of hierarchical cloning that start an untrained OptionPPO.
+        reward: What ``reward_test`` is: ``"stages"``, or the discriminator's ``"network"``. It is the network in any
+            case with images, ``use_action`` or a ``reward_net``.
+        columns: The entries of a vector observation, or the keys of a Dict, that the reward sees. By default, all.
+            A target then needs only these to mean the same. The policies always see everything.
+        absorbing: Whether terminations lead to absorbing states.
+        demo_endings: Whether the demonstrations' terminations are ``"goals"`` or ``"mistakes"``. ``"auto"`` decides
+            by their time-outs, and by whether random actions end the same way.
+        progress_weight: On a long route, what a step of progress at the expert's pace earns, in levels. 0 turns
+            this term off.
+        reward_scale: Multiplies the reward, since PPO's critic fits small returns faster. The export of your own
+            ``reward_net`` keeps that net's units.
+        scout_share: The share of environment steps that go to scouts: learners that start cold, and so find what is
+            wrong with the reward. They run only after cloning, since a clone never shows bad behaviour.
+        scout_steps: After this many of its own steps a scout gives way to a new one. 0 keeps the first.
+        scout_kwargs: Changes to the arguments of a scout's one-option OptionPPO.
+        cloning_updates: Gradient steps of cloning that start an untrained OptionPPO. 0 starts cold. Cloning also
+            standardises the policy's inputs, without which a clone of a running robot falls over.
         anchor_updates: Further cloning steps per 2,048 steps of a cloned generator, which keep its options
             tied to the demonstrations.
         cloned_step: The share of each round's change to a cloned generator's actor that is kept. A clone's
-            actions are so precise that steps which suit a cold policy would shake it apart.
-        scout_share: The share of environment steps that go to the scout: a second learner that starts
-            cold, trains on the unshaped reward and so finds its holes. It runs only after a cloning start,
-            since a cloned generator never shows the discriminator bad behaviour.
-        scout_steps: After this many of its own steps a scout gives way to a new one. 0 keeps the first.
-        scout_kwargs: Changes to the arguments of the scout's one-option OptionPPO.
+            actions are so precise that full PPO steps would spoil them.
         learning_rate: The discriminator's, unless ``disc_opt_kwargs`` gives one.
-        input_penalty: Weight of a group lasso on g's inputs, which drops those that it can do without. The
-            fewer details of the source a reward reads, the fewer can change in a target.
-        residual_penalty: Weight of the squared differences between the options' rewards and the shared one.
-        n_snapshots: The exported reward is the mean of up to this many snapshots, spread evenly over
-            training. With 1 it is the last iterate.
-        center_reward: Whether the exported reward gives an untrained policy 0 on average, where no episode
-            terminates. Its constant is arbitrary there, and a new critic would first have to learn it.
-        progress_weight: On a long route, what a step of progress at the expert's pace earns, in logits. 0 turns
-            this term off.
-        absorbing: Whether terminations lead to absorbing states with a learned reward.
-        demo_endings: Whether the demonstrations' terminations are ``"goals"`` or ``"mistakes"``. ``"auto"``
-            takes them for mistakes if most episodes time out, or if some do and the rest end very late.
-        center_log_probs: Whether log pi enters the logit less its mean over the generator's rollout. Without
-            this, g takes on the policy's entropy as a constant, which favours living or dying.
-        labels: How the demonstrations' options are drawn: ``"smoother"``, ``"filter"``, ``"viterbi"`` or
-            ``"sample"``.
-        use_action: Whether the reward sees the action. One that does cannot move to other actions.
-        columns: The entries of a vector observation, or the keys of a Dict, that the reward sees. By default, all.
-            A target then needs only these to mean the same. The policies always see everything.
-        net_arch: Hidden widths of g and of h.
+        net_arch: Hidden widths of the discriminator's reward and of its shaping potential. On grids and small images
+            they first ask which 3 x 3 patterns occur, and not where, so that they cannot memorise a route.
         activation: ``"relu"`` or ``"tanh"``.
-        reward_scale: Turns logits into rewards, since PPO's critic fits small returns faster. The export of a
-            user's ``reward_net`` keeps that net's own units.
+        use_action: Whether the reward sees the action. One that does cannot move to other actions.
+        input_penalty: Makes the discriminator's reward read few inputs. One that reads the source's gait fails on
+            another body.
+        residual_penalty: Keeps the options' rewards near their mean.
+        n_snapshots: The network reward is the mean of up to this many snapshots, spread evenly over training. With 1
+            it is the last iterate.
+        center_reward: Whether the network reward gives an untrained policy 0 on average, where no episode
+            terminates. Its constant is arbitrary there, and a new critic would first have to learn it.
+        center_log_probs: Whether the policy's log-probability enters the logit less its mean over the rollout.
+            Otherwise the reward takes on the policy's entropy as a constant, which favours living or dying.
+        labels: How the demonstrations' options are drawn: ``"smoother"``, ``"filter"``, ``"viterbi"`` or
+            ``"sample"``. The generator's are sampled, so likeliest paths would give the expert away.
     """
 
     reward: str = "stages"

@@ -227,7 +227,7 @@ class OptionTrainer(AdversarialTrainer):
     @property
     def reward_test(self) -> ExportedReward:
         """The reward for transfer: a frozen copy that needs no option."""
-        return self._transfer.with_criteria(self._export(), self._source.first)
+        return self._transfer.with_criteria(self._export())
 
     def _export(self) -> ExportedReward:
         terminates = self._state.agents_terminated or bool(self._demos and self._demos.terminal.any())

@@ -41,7 +41,8 @@ class TransferReward:
         self.column_names: Any = None
         self.endings_are_settled = False
         self._demos: LabelledDemos | None = None
-        self._network_criteria: dict[bool, Criteria | None] = {}
+        self._network_criteria: list[Criteria | None] = []
+        """One entry, once they have been looked for."""
 
     def change_spec(self, **changes: Any) -> None:
         """Replaces fields of the reward's ``RewardSpec``."""
@@ -49,7 +50,7 @@ class TransferReward:
 
     def use_demos(self, demos: LabelledDemos, final_obs_known: bool, has_goals: bool | None = None) -> None:
         """Starts the stages and the route afresh. By default the recipe and the time-outs say what the endings are."""
-        net, recipe, self._demos, self._network_criteria = self.net, self.recipe, demos, {}
+        net, recipe, self._demos, self._network_criteria = self.net, self.recipe, demos, []
         if has_goals is None:
             automatic = recipe.demo_endings == "auto" and not endings.time_outs_show_mistakes(demos, net.spec.gamma)
             has_goals = bool(demos.terminal.any()) and (automatic or recipe.demo_endings == "goals")
@@ -95,14 +96,13 @@ class TransferReward:
         reward.column_names = self.column_names
         return reward
 
-    def with_criteria(self, reward: ExportedReward, untrained: Steps | None) -> ExportedReward:
+    def with_criteria(self, reward: ExportedReward) -> ExportedReward:
         """Gives an ``export`` what ``judge`` needs."""
         if self._demos is None:
             return reward
-        found, informed = self._network_criteria, untrained is not None
-        if self.stages is None and informed not in found:
-            found[informed] = read_criteria(self._demos, reward, untrained)
-        criteria = found[informed] if self.stages is None else fit_criteria(self.stages)
+        if self.stages is None and not self._network_criteria:
+            self._network_criteria.append(read_criteria(self._demos, reward))
+        criteria = self._network_criteria[0] if self.stages is None else fit_criteria(self.stages)
         reward.criteria = criteria and rated(criteria, reward, self._demos)
         return reward
 

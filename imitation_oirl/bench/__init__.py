@@ -1,7 +1,9 @@
 """Benchmark suites. Running them (``runner``), aggregating them (``summary``) and drawing them are separate steps."""
 
 SUITES = {
-    **dict.fromkeys(("outside", "gait", "grids", "mazes", "imitation", "ablation"), "imitation_oirl.bench.transfer"),
+    **dict.fromkeys(
+        ("outside", "gait", "grids", "mazes", "adapt", "imitation", "ablation"), "imitation_oirl.bench.transfer"
+    ),
     "tabular": "imitation_oirl.bench.tabular",
     "skills": "imitation_oirl.bench.skills",
 }

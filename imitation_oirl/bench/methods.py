@@ -35,6 +35,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-scout": {"recipe": {"scout_share": 0.0}},
     "one-scout": {"recipe": {"scout_steps": 0}},
     "no-cloning": {"recipe": {"cloning_updates": 0}},
+    "no-actions": {},
     "network": {"recipe": {"reward": "network"}},
     "thesis": {"preset": "thesis"},
 }

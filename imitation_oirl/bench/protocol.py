@@ -36,13 +36,13 @@ from imitation_oirl.rl.logs import EpisodeLog
 from imitation_oirl.rl.presets import reward_settings
 from imitation_oirl.runs.evaluating import EVALUATION_SEED
 from imitation_oirl.runs.store import files
-from imitation_oirl.runs.store.metrics import logging_to, read_metrics
+from imitation_oirl.runs.store.metrics import last_step, logging_to, read_metrics
 from imitation_oirl.skills import infer_options
 
 N_ENVS, N_DEMOS, N_EPISODES = 16, 50, 32
 TRUE_REWARD = "true-reward"
-POLICY_TRANSFER = "+policy"
-"""Ends the name of a method whose new learners start from the source's policy."""
+_WAYS: dict[str, dict[str, Any]] = {"": {}, "policy": {"from_policy": True}, "adapt": {"command": runs.adapt}}
+"""How the new policies of a method such as ``oirl+adapt`` come about. Only the first way tests the reward alone."""
 SOURCE_RUN, EPISODES = "source", "episodes.npz"
 _N_PHASES = 16
 
@@ -75,9 +75,13 @@ def _quietly(seed: int, n_steps: int) -> dict[str, Any]:
     return {"seed": seed, "steps": n_steps, "checkpoint_interval": 10 * n_steps, "progress_bar": False}
 
 
-def _transferred(source: runs.Run, from_policy: bool, env_id: str, n_steps: int, folder: Path) -> Any:
-    settings = _quietly(source.settings.seed, n_steps)
-    return runs.transfer(source, env_id, out=folder, from_policy=from_policy, **settings).policy()
+def transferred(source: runs.Run, command: Callable[..., runs.Run] = runs.transfer, **settings: Any) -> Learn:
+    """New policies from a run, by ``runs.transfer`` or ``runs.adapt``."""
+
+    def learn(env_id: str, n_steps: int, folder: Path) -> Any:
+        return command(source, env_id, out=folder, **settings, **_quietly(source.settings.seed, n_steps)).policy()
+
+    return learn
 
 
 def _trained_on(reward: RewardNet | None, settings: Row, seed: int, env_id: str, n_steps: int, folder: Path) -> Any:
@@ -107,6 +111,10 @@ class Protocol:
     maze: Maze | None = None
     phase: Callable[[np.ndarray], np.ndarray] | None = None
 
+    def steps_for(self, target: str) -> int:
+        """A new policy's budget."""
+        return self.policy_steps if isinstance(self.policy_steps, int) else self.policy_steps[target]
+
     def _play(self, policy: Any, env_id: str, seed: int) -> Rollouts:
         return run_policy(policy, make_venv(env_id, N_ENVS, EVALUATION_SEED + seed), N_EPISODES)
 
@@ -121,12 +129,14 @@ class Protocol:
 
     def retrain(self, learn: Learn, name: str, seed: int, folder: Path) -> Row:
         """Trains a new policy for a target, and scores it."""
-        env_id, steps, folder = self.targets[name], self.policy_steps, folder / name
-        policy = learn(env_id, steps if isinstance(steps, int) else steps[name], folder)
+        env_id, folder, start = self.targets[name], folder / name, time.process_time()
+        policy = learn(env_id, self.steps_for(name), folder)
+        cost = {"policy_seconds": round(time.process_time() - start), "policy_steps": last_step(folder / files.METRICS)}
         played = self._play(policy, env_id, seed)
         save_demos(folder / EPISODES, played.episodes)
         value = _mean(self.measure(played))
-        row: Row = {"score": value, "value": value, "return": _mean(true_return(played)), "curve": self._curve(folder)}
+        row: Row = {"score": value, "value": value, "return": _mean(true_return(played)), **cost}
+        row["curve"] = self._curve(folder)
         if self.maze:
             ends = np.array([np.asarray(episode.obs)[[0, -1], :2] for episode in played.episodes]).reshape(-1, 2)
             start, end = self.maze.remaining(ends, ends[:, :0]).reshape(-1, 2).T
@@ -136,7 +146,7 @@ class Protocol:
 
     def _learn(self, name: str, demos: Sequence[TrajectoryWithRew], seed: int, folder: Path) -> tuple[Any, Any, Learn]:
         """A method's policy and reward, and the way to a new policy."""
-        venv, variant = make_venv(self.source, N_ENVS, seed), name.removesuffix(POLICY_TRANSFER)
+        venv, (variant, _, way) = make_venv(self.source, N_ENVS, seed), name.partition("+")
         if name in methods.PEERS:
             with contextlib.redirect_stderr(io.StringIO()):
                 trainer = methods.PEERS[name](venv, demos, seed)
@@ -144,8 +154,10 @@ class Protocol:
             reward = trainer.reward_test
             return trainer.policy, reward, partial(_trained_on, reward, {"gamma": trainer.gen_algo.gamma}, seed)
         settings = methods.train_settings(variant, venv.observation_space) | _quietly(seed, self.reward_steps)
+        if variant == "no-actions":
+            demos = [dataclasses.replace(demo, acts=np.zeros((len(demo), 0))) for demo in demos]
         run = runs.train(self.source, demos, out=folder / SOURCE_RUN, **settings)
-        return run.policy(), run.reward(), partial(_transferred, run, name != variant)
+        return run.policy(), run.reward(), transferred(run, **_WAYS[way])
 
     def _about_the_source(self, policy: Any, reward: Any, demos: Sequence[TrajectoryWithRew], seed: int) -> Row:
         """How well a policy imitates and uses its options."""

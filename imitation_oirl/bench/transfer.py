@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imitation_oirl.bench.protocol import (
-    POLICY_TRANSFER,
     TRUE_REWARD,
     Measure,
     Protocol,
@@ -45,7 +44,7 @@ def _maze_jobs(name: str, big_steps: int, amputated_steps: int) -> list[Job]:
     checks: dict[str, Any] = {"measure": success, "maze": MAZES[name], "phase": partial(_route_phase, MAZES[name])}
     protocol = Protocol(f"oirl/Ant{name}-v0", targets, 300_000, steps, **checks)
     others = dict.fromkeys(("route-alone", "no-route", "oirl-1", "airl", "optiongan"), 1)
-    warm = dataclasses.replace(protocol, policy_steps=500_000).jobs({"oirl-4" + POLICY_TRANSFER: 1})
+    warm = dataclasses.replace(protocol, policy_steps=500_000).jobs({"oirl-4+policy": 1})
     return protocol.jobs({TRUE_REWARD: 1, "oirl-4": 3, **others}) + warm
 
 
@@ -99,7 +98,7 @@ def _outside(name: str, reward_steps: int, policy_steps: int, measure: Measure =
     return Protocol(f"oirl/{name}-v0", {name: f"oirl/{name}-Changed-v0"}, reward_steps, policy_steps, measure)
 
 
-_OUTSIDE = {
+OUTSIDE = {
     "PickPlace": (_outside("PickPlace", 300_000, 1_000_000), ()),
     "PointGoal": (_outside("PointGoal", 300_000, 300_000), ()),
     "Reacher": (_outside("Reacher", 300_000, 300_000, _nearness), ("mujoco",)),
@@ -109,7 +108,7 @@ _OUTSIDE = {
     "DoorKey": (_outside("DoorKey", 60_000, 300_000), ("minigrid",)),
     "MetaWorldReach": (_outside("MetaWorldReach", 300_000, 600_000), ("metaworld",)),
 }
-_UNSEEN = {
+UNSEEN = {
     "Walker2d": (_outside("Walker2d", 300_000, 1_000_000, true_return), ("mujoco",)),
     "Swimmer": (_outside("Swimmer", 300_000, 500_000, true_return), ("mujoco",)),
     "FetchReach": (_outside("FetchReach", 100_000, 150_000), ("gymnasium_robotics",)),
@@ -117,6 +116,10 @@ _UNSEEN = {
     "MetaWorldButton": (_outside("MetaWorldButton", 300_000, 600_000), ("metaworld",)),
 }
 """Tasks that were first run after the defaults had been frozen."""
+_ADAPTED = {"PickPlace": (), "FetchPickPlace": ("gymnasium_robotics",)} | {
+    f"MetaWorld{name}": ("metaworld",) for name in ("PickPlace", "Drawer", "Door")
+}
+_ADAPTING = {f"{variant}+adapt": 3 for variant in ("oirl", "no-actions", "oirl-1")}
 _IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
 _ON_EVERY_TASK = dict.fromkeys((TRUE_REWARD, "oirl", "oirl-1", "airl", "airl-cloned", "constant", "near-end"), 3)
 _ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cloning", "network"), 3)
@@ -124,7 +127,7 @@ _ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cl
 _relative = partial(Suite, draw=_draw_curves, reference=TRUE_REWARD, rescore=share_of_true_reward)
 SUITES = {
     "outside": _relative(
-        [job for protocol, modules in (_OUTSIDE | _UNSEEN).values() for job in protocol.jobs(_ON_EVERY_TASK, modules)],
+        [job for protocol, modules in (OUTSIDE | UNSEEN).values() for job in protocol.jobs(_ON_EVERY_TASK, modules)],
         "mean",
     ),
     "gait": _relative(_GAIT.jobs(_with_baselines(5))),
@@ -132,8 +135,13 @@ SUITES = {
     "mazes": Suite(
         _maze_jobs("Maze", 1_200_000, 2_500_000) + _maze_jobs("Push", 1_200_000, 2_000_000), "mean", _draw_curves
     ),
+    "adapt": Suite(
+        [job for name, modules in _ADAPTED.items() for job in _outside(name, 75_000, 150_000).jobs(_ADAPTING, modules)],
+        "mean",
+    ),
     "imitation": Suite([job for protocol in _IMITATION for job in protocol.jobs({"oirl-4": 3})]),
     "ablation": _relative(
-        [job for name in ("PickPlace", "Hopper") for job in _OUTSIDE[name][0].jobs(_ABLATIONS)], "mean"
+        [job for name in ("PickPlace", "PointGoal", "Reacher", "Hopper") for job in OUTSIDE[name][0].jobs(_ABLATIONS)],
+        "mean",
     ),
 }

@@ -70,6 +70,8 @@ class _Setting(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
         if self.nargs == "?" and value == self.const:  # The flag alone.
             value = True
+        if self.nargs == 0:  # A flag that turns a setting off.
+            value = False
         if self.const == "wrappers":
             value = [*namespace.settings.get("wrappers", ()), value]
         namespace.settings = values.merged(
@@ -108,8 +110,8 @@ def add_demo_reading(parser: argparse.ArgumentParser) -> None:
     add_setting(group, "--obs-after-action", "demo_kwargs.obs_after_action", "BOOL", after, type=yaml_value, nargs="?")
     select = "keep some episodes: successful, failed, a mask's name, a range such as 0:10, or '[a, list]'"
     add_setting(group, "--select", "demo_kwargs.select", "WHICH", select, type=_selection)
-    absent = "whether they must hold actions; 'false' ignores fields of unknown names"
-    add_setting(group, "--require-actions", "demo_kwargs.require_actions", "BOOL", absent, type=yaml_value)
+    absent = "read a log that has no actions, whatever other fields it has"
+    add_setting(group, "--no-actions", "demo_kwargs.require_actions", "", absent, nargs=0)
     add_setting(group, "--encoding", "demo_kwargs.encoding", "NAME", "of text files (default: utf-8)")
     add_setting(group, "--max-bytes", "demo_kwargs.max_bytes", "N", "when unpacked (default: 4 GiB)", type=whole_number)
 

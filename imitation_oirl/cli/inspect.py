@@ -16,7 +16,6 @@ def add_parser(subparsers: flags.Subparsers) -> None:
         "it does not fit. Nothing is unpickled.",
     )
     parser.add_argument("demos", metavar="PATH", help="a file, a dataset's folder, a folder of files or a Minari id")
-    parser.add_argument("--no-actions", action="store_true", help="read a log that may have no actions")
     flags.add_json(parser)
     flags.add_environment(parser)
     flags.add_demo_reading(parser)
@@ -25,8 +24,6 @@ def add_parser(subparsers: flags.Subparsers) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Prints the summary."""
-    if args.no_actions:
-        args.settings = runs.values.merged(args.settings, {"demo_kwargs": {"require_actions": False}})
     summary = runs.inspect_demos(args.demos, **args.settings)
     print(json.dumps(summary, default=vars) if args.json else summary)
     if summary.misfit is not None:

@@ -32,7 +32,7 @@ OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
     "MetaWorldButton": ("meta_world", 150, {"name": "button-press"}),
     "MetaWorldPickPlace": ("meta_world", 150, {"name": "pick-place"}),
     "MetaWorldDrawer": ("meta_world", 150, {"name": "drawer-open"}),
-    "MetaWorldDoor": ("meta_world", 150, {"name": "door-open"}),
+    "MetaWorldDoor": ("meta_world", 150, {"name": "door-open", "once": True}),  # Its expert opens it too far.
     "FetchPickPlace": ("fetch", 50, {"name": "PickAndPlace"}),
     **{name: ("walker", 1000, {"name": name}) for name in ("Hopper", "Walker2d", "Swimmer")},
 }

@@ -107,10 +107,10 @@ class _MetaWorld(gym.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (39,), np.float32)
     action_space = spaces.Box(-1, 1, (4,), np.float32)
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, once: bool) -> None:
         from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 
-        self.name = f"{name}-v3"
+        self.name, self._once = f"{name}-v3", once
         self._task = task = ALL_V3_ENVIRONMENTS[self.name]()
         task._set_task_called = task.seeded_rand_vec = True
         task._partially_observable = task._freeze_rand_vec = False
@@ -120,16 +120,18 @@ class _MetaWorld(gym.Env):
         if seed is not None:
             self._task.seed(seed)
         self._task.reset()
+        self._succeeded = False
         return self.step(np.zeros(4, np.float32))[0], {}  # Until it steps, it shows the last episode's objects.
 
     def step(self, action: np.ndarray) -> Any:
         obs, reward, _, _, info = self._task.step(action)
-        return obs.astype(np.float32), reward, False, False, {"is_success": bool(info["success"])}
+        self._succeeded = bool(info["success"]) or (self._once and self._succeeded)
+        return obs.astype(np.float32), reward, False, False, {"is_success": self._succeeded}
 
 
-def meta_world(name: str, changed: bool = False) -> gym.Env:
-    """Success counts at the last step. Changed: controls that are turned and 0.7 times as strong."""
-    return _turned(_MetaWorld(name), [0.7, 0.7, 0.7, 1]) if changed else _MetaWorld(name)
+def meta_world(name: str, changed: bool = False, once: bool = False) -> gym.Env:
+    """Success counts at the last step, or with ``once`` at any. Changed: turned controls, 0.7 times as strong."""
+    return _turned(_MetaWorld(name, once), [0.7, 0.7, 0.7, 1]) if changed else _MetaWorld(name, once)
 
 
 def walker(name: str, changed: bool = False, **kwargs: Any) -> gym.Env:

@@ -42,7 +42,8 @@ class StageHeads(Heads):
         """Each stage's logit and its gain, both (B, S)."""
         logits = [stage(readings) for stage in self.stages]
         gains = [stage.gain(own) for stage, own in zip(self.stages, logits, strict=True)]
-        return th.stack(logits, 1), th.stack(gains, 1)
+        tests = [stage.test(readings, own) for stage, own in zip(self.stages, logits, strict=True)]
+        return th.stack(tests, 1), th.stack(gains, 1)
 
 
 class StagedReward(ExportedReward):
@@ -109,4 +110,9 @@ def _wishes(stage: Stage, names: Sequence[str]) -> str:
         if is_pair and abs(value) <= within and subject.count(" - ") == 1:
             near, aim = subject.split(" - ")
         wishes.append((f"{subject} high", f"{subject} low", f"{near} within {within:.2g} of {aim}")[kind])
-    return ", ".join(wishes or ["nothing yet"]) + f" and {len(order) - _MOST_NAMED} more" * (len(order) > _MOST_NAMED)
+    listed = ", ".join(wishes) + f" and {len(order) - _MOST_NAMED} more" * (len(order) > _MOST_NAMED)
+    if stage.has_switch:
+        return f"{names[int(stage.switch[0])]} to turn {stage.switch[2]:g}" + f", which happens with {listed}" * bool(
+            wishes
+        )
+    return listed or "nothing yet"

@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 import torch as th
 from torch import nn
 
-LAST_STAGE_WEIGHT = 2.0
+LAST_STAGE_WEIGHT, _HEADROOM = 2.0, 0.25
+_SURE = 6.0
 GOAL_LEVEL, _PRECISION_BONUS = 2.0, 0.5
-_MARGIN_WITH_GOAL, _MARGIN_WITHOUT_GOAL = 0.05, 0.3
+_MARGIN_WITH_GOAL, _MARGIN_WITHOUT_GOAL = 0.05, 0.4
 
 
 def distances(terms: th.Tensor, tolerance: th.Tensor) -> th.Tensor:
@@ -32,11 +33,12 @@ def stage_shares(logits: th.Tensor, gains: th.Tensor) -> th.Tensor:
     """What each of S stages adds to the level, (B, S), from their tests' logits and their gains.
 
     A stage counts in full once its own test or a later one passes. Until then it earns its gain, if the stage before
-    it counts. The shares sum to 0 at the start, and to 1 where the demonstrations end.
+    it counts. A later stage's gain starts at 0.2, so that it can fall on a wrong way and yet stay above 0: below that,
+    finishing the stage before would be a loss. The shares sum to 0 at the start, and to 1 where the demonstrations end.
     """
     done = 1 - (-2 * logits).sigmoid().flip(1).cumprod(1).flip(1)
     begun = th.cat([th.ones_like(done[:, :1]), done[:, :-1]], 1)
-    gains = th.cat([gains[:, :1], gains[:, 1:].clamp(min=0)], 1)
+    gains = th.cat([gains[:, :1], ((gains[:, 1:] + _HEADROOM) / (1 + _HEADROOM)).clamp(min=0)], 1)
     earlier = (done + (begun - done) * gains.clamp(max=1))[:, :-1]
     last = LAST_STAGE_WEIGHT * (begun * gains)[:, -1:]
     return th.cat([earlier, last], 1) / (earlier.shape[1] + LAST_STAGE_WEIGHT)
@@ -96,6 +98,8 @@ class Stage(Terms):
         top: The usual logit at the stage's end.
         span: How much lower it is at the start.
         bend: See ``stage_gain``.
+        switch: A reading, its value before the stage is done, and its value from then on; or zeros. With a switch,
+            that alone is the test. The logit then leads to where it is flipped, which earns half of the stage.
     """
 
     tolerance: th.Tensor
@@ -107,6 +111,15 @@ class Stage(Terms):
     top: th.Tensor
     span: th.Tensor
     bend: th.Tensor
+    switch: th.Tensor
+
+    def __init__(self, arrays: Mapping[str, th.Tensor]) -> None:
+        super().__init__({"switch": th.zeros(3), **arrays})
+
+    @property
+    def has_switch(self) -> bool:
+        """Whether the stage ends by flipping one."""
+        return bool(self.switch[1] != self.switch[2])
 
     def features(self, readings: th.Tensor) -> th.Tensor:
         """What the weights multiply, (..., 3 P)."""
@@ -117,9 +130,16 @@ class Stage(Terms):
         """The logit of "this stage is done", (B,)."""
         return self.features(readings) @ self.weights + self.bias
 
+    def test(self, readings: th.Tensor, logits: th.Tensor | None = None) -> th.Tensor:
+        """Those ``logits``, or for a stage with a switch +-6 as that is on or off."""
+        if not self.has_switch:
+            return self(readings) if logits is None else logits
+        column, off, on = self.switch
+        return _SURE * (1 - 2 * ((readings[:, int(column)] - on) / (off - on)).abs().clamp(max=1))
+
     def gain(self, logits: th.Tensor) -> th.Tensor:
         """``stage_gain`` for this stage's logits."""
-        return stage_gain((self.top - logits) / self.span, self.bend)
+        return stage_gain((self.top - logits) / self.span, self.bend) / (1 + self.has_switch)
 
 
 class GoalTest(Terms):

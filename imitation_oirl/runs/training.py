@@ -110,7 +110,8 @@ def read_demos(demos: Any, settings: TrainSettings) -> list[Trajectory]:
     if demos is None:
         raise ValueError("No demonstrations were given. Pass their path as demos (--demos).")
     with contextlib.closing(make_venv(settings, 1)) as venv:
-        return load_demos(demos, venv, **{"require_actions": None} | settings.demo_kwargs)
+        keywords: dict[str, Any] = {"require_actions": None, **settings.demo_kwargs}
+        return load_demos(demos, venv, **keywords)
 
 
 def check_same_demos(run: Run, digest: str) -> None:

@@ -89,8 +89,8 @@ def test_the_control_has_as_many_parameters_as_four_options(task):
 
 
 def test_tables_and_curves_come_from_the_saved_rows(capsys):
-    assert main(["bench", "gait", "--no-run", "--out", str(RESULTS), "--plot", "curves.png"]) == 0
-    rows = runner.read_rows(RESULTS / "gait.csv")
-    scores = sorted(row["score"] for row in rows if (row["task"], row["method"]) == ("BigAnt", "oirl-4"))
-    assert f"{np.mean(scores[1:-1]):.3f} [" in capsys.readouterr().out
+    assert main(["bench", "outside", "--no-run", "--out", str(RESULTS), "--plot", "curves.png"]) == 0
+    rows = runner.read_rows(RESULTS / "outside.csv")
+    scores = [row["score"] for row in rows if (row["task"], row["method"]) == ("Reacher", "oirl")]
+    assert f"{np.mean(scores):.3f} [" in capsys.readouterr().out
     assert imread("curves.png").std() > 0.05

@@ -28,7 +28,8 @@ def test_the_level_is_its_expectation_over_which_tests_pass(seed):
     chances, expected = 1 / (1 + np.exp(-2 * logits)), 0
     for passed in itertools.product([False, True], repeat=3):
         at = min(2, max((stage + 1 for stage in range(3) if passed[stage]), default=0))
-        expected += np.where(passed, chances, 1 - chances).prod() * (at + gains[at] * (2 if at == 2 else 1)) / 4
+        gain = 0.2 + 0.8 * gains[at] if at else gains[0]
+        expected += np.where(passed, chances, 1 - chances).prod() * (at + gain * (2 if at == 2 else 1)) / 4
     assert stage_shares(th.tensor(logits[None]), th.tensor(gains[None])).sum().item() == pytest.approx(expected)
 
 
@@ -70,7 +71,9 @@ def test_the_relation_is_found_in_any_unit(unit):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_test_has_one_peak_whatever_its_weights(seed):
     done, earlier = placed(seed)
-    stage = untrained_stage(done, earlier, [earlier], earlier, th.ones(3, dtype=th.bool))
+    stage = untrained_stage(
+        done, earlier, [earlier], earlier, th.ones(3, dtype=th.bool), th.zeros(3, dtype=th.bool), False
+    )
     assert stage.floor.nonzero().tolist() == [[11]]  # The distance of the fourth term: block - goal.
     stage.weights = th.rand(12)
     first, second = 5 * th.randn(2, 1000, 3)
@@ -80,7 +83,9 @@ def test_a_test_has_one_peak_whatever_its_weights(seed):
 def test_a_crash_that_stops_dead_is_no_landing():
     th.manual_seed(0)
     flying, landed = th.rand(500, 2), 1e-4 * th.randn(50, 2)  # Height and speed.
-    stage = untrained_stage(landed, flying, [flying], flying, th.ones(2, dtype=th.bool))
+    stage = untrained_stage(
+        landed, flying, [flying], flying, th.ones(2, dtype=th.bool), th.zeros(2, dtype=th.bool), False
+    )
     skimming = flying * th.tensor([0.0, 1.0])
     test = goal_test(stage, (landed, landed), (th.cat([flying, skimming]),) * 2)
     assert test(landed, landed).all()

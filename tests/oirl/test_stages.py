@@ -42,42 +42,35 @@ def test_a_moving_goal_transfers_to_turned_controls():
     assert success(new_learner(target, trainer.reward_test, 0, **QUICK).learn(80_000), target) > 0.9
 
 
-class Claw(gym.Env):
-    """Pick-and-place on a line: hand, closed, block, goal. The claw closes only once, and holds what is under it."""
+class Switch(gym.Env):
+    """A walk along a line, first right to a switch and then left to the exit. It shows the place and the switch."""
 
-    max_steps = 20
-    observation_space, action_space = spaces.Box(-2, 2, (4,), np.float32), spaces.Box(-1, 1, (2,), np.float32)
+    max_steps = 30
+    observation_space, action_space = spaces.Box(-2, 2, (2,), np.float32), spaces.Box(-1, 1, (1,), np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.t, self.holding = 0, False
-        self.state = self.np_random.uniform(-1, 1, 4) * [1, 0, 1, 1]
-        return np.float32(self.state), {}
+        self.t, self.x, self.on = 0, self.np_random.uniform(-0.3, 0.1), False
+        return np.float32([self.x, self.on]), {}
 
     def step(self, action):
-        hand, closed, block, goal = self.state
-        hand = min(max(hand + 0.3 * action[0], -2), 2)
-        if action[1] > 0.8 and not closed:
-            closed, self.holding = 1, abs(hand - block) < 0.1
-        block = hand if self.holding else block
-        self.state, self.t = (hand, closed, block, goal), self.t + 1
-        won = self.holding and abs(block - goal) < 0.1
-        return np.float32(self.state), 0.0, False, self.t == self.max_steps, {"is_success": won}
+        self.t, self.x = self.t + 1, min(max(self.x + 0.2 * float(action[0]), -2), 2)
+        self.on |= self.x > 1.2
+        won = self.on and abs(self.x + 0.6) < 0.2
+        return np.float32([self.x, self.on]), 0.0, False, self.t == self.max_steps, {"is_success": won}
 
 
-def claw_expert(env, obs, rng):
-    hand, closed, block, goal = obs
-    move = np.clip(3 * ((goal if closed else block) - hand), -0.8, 0.8) + rng.normal(0, 0.03)
-    return np.array([move, 1 if closed or abs(hand - block) < 0.03 else -1]), int(closed)
+def switch_expert(env, obs, rng):
+    return np.clip([4 * (-0.6 - env.x) if env.on else 1], -0.8, 0.8) + rng.normal(0, 0.05), int(env.on)
 
 
 def test_stages_solve_what_one_option_does_not():
-    demos, rates = scripted_demos(Claw(), claw_expert, 50, 0)[0], []
+    demos, rates = scripted_demos(Switch(), switch_expert, 50, 0)[0], []
     for n_options in (4, 1):
-        reward = learned(make_vec_env(Claw, 16, seed=0), demos, n_options=n_options).reward_test
+        reward = learned(make_vec_env(Switch, 16, seed=0), demos, 12_000, n_options=n_options).reward_test
         assert (reward.n_heads > 1) == (n_options > 1)
-        target = make_vec_env(lambda: Rewired(Claw(), np.diag([-1, 1])), 16, seed=1)
-        rates.append(success(new_learner(target, reward, 0, **QUICK).learn(160_000), target))
+        target = make_vec_env(lambda: Rewired(Switch(), [[-1]]), 16, seed=1)
+        rates.append(success(new_learner(target, reward, 0, **QUICK).learn(90_000), target))
     assert rates[0] > 0.8
     assert rates[1] < rates[0] - 0.4
 
@@ -136,7 +129,7 @@ def test_the_stages_end_where_the_scripts_phases_do():
     reward = OIRL(make_venv("oirl/DoorKey-v0", 1), demos).reward_test
     paid = np.concatenate([reward.predict_processed(*steps_of(demo))[:-1] for demo in demos])
     following = np.concatenate([own[1:] for own in phases])
-    np.testing.assert_allclose([np.median(paid[following == phase]) for phase in (0, 1)], [0, 0.025], atol=0.005)
+    np.testing.assert_allclose([np.median(paid[following == phase]) for phase in (0, 1)], [0, 0.03], atol=0.005)
     assert np.median(paid[following == 2]) > 0.045
 
 
@@ -203,11 +196,18 @@ class Counted(gym.Wrapper):
 
 def test_scouts_are_replaced_and_get_head_starts_within_the_budget(monkeypatch):
     monkeypatch.setattr("imitation_oirl.algorithms.schedule._SHORTEST_PHASE", 64)
-    demos, scouts = scripted_demos(Claw(), claw_expert, 10, 0)[0], []
-    trainer = small_trainer(lambda: Counted(Claw()), demos=demos, recipe=Recipe(cloning_updates=5, scout_steps=400))
+    demos, scouts = scripted_demos(Switch(), switch_expert, 10, 0)[0], []
+    trainer = small_trainer(lambda: Counted(Switch()), demos=demos, recipe=Recipe(cloning_updates=5, scout_steps=400))
     counts = []
     trainer.train(2048, lambda _: (scouts.append(trainer._schedule.scout), counts.append(Counted.n_steps)))
     scouts = set(scouts) - {None}
     assert len(scouts) >= 3
     assert sum(scout.num_timesteps for scout in scouts) < trainer._state.scout_steps
     assert 2048 - 32 < counts[-1] <= trainer.gen_algo.num_timesteps == 2048
+
+
+@pytest.mark.parametrize(("task", "speed"), [("oirl/Hopper-v0", 5), ("oirl/Ant-v0", 13)])
+def test_a_gait_is_rewarded_for_its_speed_and_never_for_its_height(task, speed):
+    reward = OIRL(make_venv(task, 1), expert_demos(task, 4)).reward_test
+    assert reward.describe() == [f"The reward wants obs[{speed}] high."]
+    assert reward.heads.stages[0].price.view(3, -1)[:2, 0].isinf().all()

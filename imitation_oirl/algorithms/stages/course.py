@@ -1,10 +1,12 @@
 """What the demonstrations say about a task's course: when it is done, and which stages lead there."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 import torch as th
+from torch.nn import functional as F
 
 from imitation_oirl.algorithms.stages.fit import Examples, fit_weights, rms, untrained_stage
 from imitation_oirl.rewards.stages import Stage
@@ -13,6 +15,7 @@ _SAMPLES = 1000
 _EARLY_SHARE = 0.6
 _RESTLESS = 0.25
 _MOST_ERRORS = 0.15
+_SELDOM, _FOLLOWS = 0.15, 0.8
 SHARP = 5.0
 """A term is an achievement if the expert gets it this many times nearer than it was."""
 _SHORTEST_DISCOUNT, LONGEST_DISCOUNT = 0.95, 0.995
@@ -28,6 +31,7 @@ class Course:
         continuous: Which readings are measurements, (D,).
         cuts: The step at which each episode begins each stage, and then that at which it has done the last, (E, S + 1).
         keeps_moving: Whether the expert neither terminates at a goal nor comes to rest, as in a gait.
+        aimless: States of an untrained policy, once there are any, (M, D).
     """
 
     states: th.Tensor
@@ -35,6 +39,7 @@ class Course:
     continuous: th.Tensor
     cuts: np.ndarray
     keeps_moving: bool = False
+    aimless: th.Tensor | None = None
 
     @property
     def n_stages(self) -> int:
@@ -57,25 +62,65 @@ class Course:
         episodes = rng.choice(np.arange(len(low)) if among is None else among, _SAMPLES)
         return self.at(rng.integers(low[episodes], np.maximum(high, low + 1)[episodes]), episodes)
 
+    @functools.cached_property
+    def paces(self) -> th.Tensor:
+        """Which readings may be the aim of an expert that keeps moving, (D,).
+
+        One whose rate of change is another reading is a posture, such as a height. Rewarding more of that would make a
+        learner stand tall in place of moving.
+        """
+        if not self.keeps_moving:
+            return th.zeros_like(self.continuous)
+        moves, values = (th.cat([x[1:] + sign * x[:-1] for x in self.episodes()]) for sign in (-1, 1))
+        moves, values = (F.normalize(x - x.mean(0), dim=0) for x in (moves, values))
+        return (moves.T @ values).fill_diagonal_(0).amax(1) < _FOLLOWS
+
+    @functools.cached_property
+    def switches(self) -> list[th.Tensor | None]:
+        """For each stage, the ``Stage.switch`` that ends it, if there is one.
+
+        A switch is a reading that jumps to one value at the stage's end, and keeps exactly that. A gripper's gap does
+        so too, but anywhere and at will: so an untrained policy must seldom get it there.
+        """
+        found: list[th.Tensor | None] = [None] * self.n_stages
+        rng = np.random.default_rng(0)
+        for stage in range(self.n_stages - 1) if self.aimless is not None and self.continuous.any() else ():
+            start, end = self.cuts[:, stage : stage + 2].T
+            before, after = self.draw(start, end, rng), self.draw(end, self.lengths + 1, rng)
+            on, off = after.median(0).values, before.median(0).values
+            shares = [
+                (states == value).float().mean(0) for states, value in ((before, off), (after, on), (self.aimless, on))
+            ]
+            for column in ((on != off) & (shares[0] > 0.9) & (shares[1] > 0.99) & (shares[2] < _SELDOM)).nonzero()[
+                :1, 0
+            ]:
+                found[stage] = th.stack([column, off[column], on[column]])
+        return found
+
     def done(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> th.Tensor:
-        """States in which a stage is done: those of the next stage, or after the last one the rest of the episode."""
-        high = self.lengths + 1 if stage == self.n_stages - 1 else self.cuts[:, stage + 2]
-        return self.draw(self.cuts[:, stage + 1], high, rng, among)
+        """States in which a stage is done: those of the next stage, or after the last one the rest of the episode.
+
+        For a stage with a switch they are the last states before it, since the expert then goes elsewhere.
+        """
+        end = self.cuts[:, stage + 1]
+        if self.switches[stage] is not None:
+            return self.draw(end - 1, end, rng, among)
+        return self.draw(end, self.lengths + 1 if stage == self.n_stages - 1 else self.cuts[:, stage + 2], rng, among)
 
     def early(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> th.Tensor:
         """States in which it is well short of done."""
         start, end = self.cuts[:, stage : stage + 2].T
         return self.draw(start, start + (_EARLY_SHARE * (end - start)).astype(int), rng, among)
 
-    def untrained(
-        self, stage: int, aimless: th.Tensor | None, rng: np.random.Generator, among: np.ndarray | None = None
-    ) -> Stage:
+    def untrained(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Stage:
         """``untrained_stage`` for one of the stages. Until ``aimless`` states are known, early ones stand in."""
         # Some simulators settle in their first step, whatever the action.
         starts = [self.at(np.minimum(1, self.lengths - 1)), self.at(self.cuts[:, stage])][: 1 + (stage > 0)]
-        aimless = self.early(0, rng) if aimless is None else aimless
+        aimless = self.early(0, rng) if self.aimless is None else self.aimless
         states = self.done(stage, rng, among), self.early(stage, rng, among)
-        return untrained_stage(*states, starts, aimless, self.continuous, self.keeps_moving)
+        untrained = untrained_stage(*states, starts, aimless, self.continuous, self.paces, self.keeps_moving)
+        untrained.switch = untrained.switch if (switch := self.switches[stage]) is None else switch
+        return untrained
 
     def with_cuts(self, inner: Sequence[np.ndarray]) -> "Course":
         """With other boundaries between the stages."""
@@ -99,7 +144,7 @@ def single_stage(
     if has_goals:
         return course
     tails = lengths - lengths // 20
-    ends = dataclasses.replace(course, cuts=np.column_stack([0 * lengths, tails])).untrained(0, None, rng)
+    ends = dataclasses.replace(course, cuts=np.column_stack([0 * lengths, tails])).untrained(0, rng)
     importance = ends.sharpness.square() / (ends.sharpness.square() + SHARP**2)
     remoteness = [(ends.terms(states) / (ends.tolerance + 0.01)).square() @ importance for states in episodes]
     usual = th.cat([x[tail:] for x, tail in zip(remoteness, tails, strict=True)]).quantile(0.75)
@@ -120,38 +165,47 @@ def best_cut(later: np.ndarray) -> int:
     return int(np.argmin(np.append(0, np.cumsum(np.where(later, 1, -1)))))
 
 
-def _test_of(
-    course: Course, stage: int, aimless: th.Tensor | None, rng: np.random.Generator, among: np.ndarray | None = None
-) -> Stage:
+def _test_of(course: Course, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Stage:
     """A stage's test, from some of the demonstrations alone."""
-    test = course.untrained(stage, aimless, rng, among)
+    test = course.untrained(stage, rng, among)
     sides = (course.done(stage, rng, among), 1), (course.early(stage, rng, among), -1)
     fit_weights(test, [Examples(test.features(states), sign, 2.0) for states, sign in sides])
     return test
 
 
-def _sharpened(course: Course, stage: int, aimless: th.Tensor | None, rng: np.random.Generator) -> Course:
+def _sharpened(course: Course, stage: int, rng: np.random.Generator) -> Course:
     """With a stage's end moved to where each episode gets as near as it then stays."""
-    test, inner = _test_of(course, stage, aimless, rng), list(course.cuts.T[1:-1])
+    if course.switches[stage] is not None:
+        return _at_its_switch(course, stage)
+    test, inner = _test_of(course, stage, rng), list(course.cuts.T[1:-1])
     logits = test(course.done(stage, rng))
     least, spans = logits.quantile(0.25).minimum(logits.median() - 1), course.cuts[:, [stage, stage + 2]]
     passed = [(test(states[a:b]) >= least).numpy() for states, (a, b) in zip(course.episodes(), spans, strict=True)]
     inner[stage] = spans[:, 0] + [best_cut(own) for own in passed]
+    course = course.with_cuts(inner)
+    return course if course.switches[stage] is None else _at_its_switch(course, stage)
+
+
+def _at_its_switch(course: Course, stage: int) -> Course:
+    (column, _, on), inner = course.switches[stage], list(course.cuts.T[1:-1])  # type: ignore[misc]
+    inner[stage] = np.array([best_cut((states[:, int(column)] == on).numpy()) for states in course.episodes()])
     return course.with_cuts(inner)
 
 
-def _reality(course: Course, stage: int, aimless: th.Tensor | None, rng: np.random.Generator) -> float:
+def _reality(course: Course, stage: int, rng: np.random.Generator) -> float:
     """At least 1 if a stage ends in a precondition of the next. That takes three things.
 
     The stage achieves something, and keeps it. Its test holds on episodes that it was not fitted to. And something
-    that the next stage achieves has hardly moved until then.
+    that the next stage achieves has hardly moved until then. A switch is all of that by itself.
     """
+    if course.switches[stage] is not None:
+        return np.inf
     fitted, held_out = (
         np.arange(len(course.lengths))[::2],
         np.arange(len(course.lengths))[::-1][len(course.lengths) % 2 :: 2],
     )
     held_out = held_out if len(held_out) else fitted
-    test, following = _test_of(course, stage, aimless, rng, fitted), course.untrained(stage + 1, aimless, rng)
+    test, following = _test_of(course, stage, rng, fitted), course.untrained(stage + 1, rng)
     errors = (test(course.done(stage, rng, held_out)) < 0), (test(course.early(stage, rng, held_out)) > 0)
 
     def achieved(of: Stage, index: int) -> th.Tensor:
@@ -167,9 +221,7 @@ def _reality(course: Course, stage: int, aimless: th.Tensor | None, rng: np.rand
     return min(sharpest / SHARP, _MOST_ERRORS / (max(float(x.float().mean()) for x in errors) + 1e-3))
 
 
-def real_stages(
-    course: Course, skills: Sequence[np.ndarray], aimless: th.Tensor | None, rng: np.random.Generator
-) -> Course:
+def real_stages(course: Course, skills: Sequence[np.ndarray], rng: np.random.Generator) -> Course:
     """Cuts a single stage wherever the episodes' ``skills`` change, and then drops the cuts that are not real.
 
     A stage that is not real would only keep a new learner from the reward of the next.
@@ -179,9 +231,9 @@ def real_stages(
     inner = [np.array([best_cut(np.isin(own, order[index:])) for own in skills]) for index in range(1, len(order))]
     course = course.with_cuts([cut for cut in inner if np.mean(cut < course.cuts[:, -1]) > 0.8])
     for stage in range(course.n_stages - 1):
-        course = _sharpened(course, stage, aimless, rng)
+        course = _sharpened(course, stage, rng)
     while course.n_stages > 1:
-        realities = [_reality(course, stage, aimless, rng) for stage in range(course.n_stages - 1)]
+        realities = [_reality(course, stage, rng) for stage in range(course.n_stages - 1)]
         if min(realities) >= 1:
             break
         course = course.with_cuts(list(np.delete(course.cuts.T[1:-1], np.argmin(realities), 0)))

@@ -14,10 +14,11 @@ from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.criteria import Criteria
 from imitation_oirl.rewards.returns import reference_rates
 from imitation_oirl.rewards.stages import Stage
-from imitation_oirl.rewards.steps import Steps
 from imitation_oirl.skills import LabelledDemos
 
 _SHARE_OF_THE_WAY, _TOLERANCES = 0.25, 3.0
+_LEAST_LIMIT = 0.15
+"""In units of how far off a term usually is. It keeps a move that is tiny by any other measure from counting."""
 _STEADY = 5.0
 _MOST_REPLAYED, _MOST_STEPS = 16, 20_000
 
@@ -34,6 +35,7 @@ def _achievements(course: Course, last: Stage) -> dict[str, th.Tensor]:
     """The terms that the expert brings far nearer than they were. A quarter of that way may be left."""
     way = th.stack([rms(last.terms(course.at(steps))) for steps in (course.cuts[:, 0], course.cuts[:, -2])]).amax(0)
     kept, limit = last.sharpness > SHARP, (_SHARE_OF_THE_WAY * way).maximum(_TOLERANCES * last.tolerance)
+    limit = limit.clamp(min=_LEAST_LIMIT)
     return {"mix": last.mix[:, kept], "center": last.center[kept], "limit": limit[kept]}
 
 
@@ -75,20 +77,12 @@ def tightened(criteria: Criteria, last: Stage, missed: Sequence[th.Tensor]) -> C
     return Criteria(criteria.readings, None, arrays)
 
 
-def read_criteria(demos: LabelledDemos, reward: ExportedReward, untrained: Steps | None = None) -> Criteria | None:
-    """``fit_criteria`` for a reward that is not made of stages. None if the observations do not show the task.
-
-    Only the steps of an ``untrained`` policy tell a gait's aim from its posture.
-    """
+def read_criteria(demos: LabelledDemos, reward: ExportedReward) -> Criteria | None:
+    """``fit_criteria`` for a reward that is not made of stages. None if the observations do not show the task."""
     if reward.heads.encoder.has_images:
         return None
     learner = StageLearner(demos, reward.observation_space, reward.spec, seed=0, most_stages=1)
-    if not learner.can_read_the_task:
-        return None
-    if untrained is not None:
-        learner.observe(untrained, n_envs=len(untrained.acts))
-    criteria = fit_criteria(learner)
-    return None if untrained is None and learner.course.keeps_moving and len(criteria.center) else criteria
+    return fit_criteria(learner) if learner.can_read_the_task else None
 
 
 def rated(criteria: Criteria, reward: ExportedReward, demos: LabelledDemos) -> Criteria:

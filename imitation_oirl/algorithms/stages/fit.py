@@ -63,7 +63,8 @@ def untrained_stage(
     starts: Sequence[th.Tensor],
     aimless: th.Tensor,
     continuous: th.Tensor,
-    keeps_moving: bool = False,
+    paces: th.Tensor,
+    keeps_moving: bool,
 ) -> Stage:
     """A stage's terms, with the floors and prices that the demonstrations suggest for their weights.
 
@@ -78,6 +79,7 @@ def untrained_stage(
         starts: Each episode's first state, and perhaps each one's first state of this stage.
         aimless: States of an untrained policy.
         continuous: Which readings are measurements, (D,).
+        paces: Which may have slopes, (D,).
         keeps_moving: Whether the expert never comes to rest.
     """
     varies = _spread(th.cat([earlier, aimless, done])) > 1e-5 * (rms(done) + 1e-3)
@@ -94,7 +96,7 @@ def untrained_stage(
     measured, nothing = (mix[~continuous] == 0).all(0), th.zeros_like(center)
 
     price = 1 + _PRICE_OF_BLUNTNESS / sharpness.clamp(min=1) ** 2
-    slopes = th.where(((mix != 0).sum(0) == 1) & keeps_moving, _PRICE_OF_SLOPES, th.inf)
+    slopes = th.where(((mix != 0).sum(0) == 1) & (mix[~paces] == 0).all(0), _PRICE_OF_SLOPES, th.inf)
     floor = th.cat([nothing, nothing, _FLOOR * evidence * measured])
     arrays = {"mix": mix, "center": center, "tolerance": spread + 0.002, "sharpness": sharpness}
     arrays |= {"price": th.cat([slopes, slopes, price * (_PRICE_OF_POSTURE if keeps_moving else 1)])}
@@ -135,6 +137,8 @@ def calibrate(stage: Stage, done: th.Tensor, start_logit: th.Tensor, keeps_movin
     """Makes the gain 0 at ``start_logit`` and 1 where ``done``, and the steeper there the more exact the expert is."""
     logits = stage(done)
     stage.top, stage.span = logits.median(), (logits.median() - start_logit).clamp(min=1)
+    if stage.has_switch:  # If nothing shows the way to it, the gain stays at 0.
+        stage.top = start_logit + stage.span
     blur = 4 * (stage.top - logits.quantile(0.16)) / stage.span
     # A bent gain would reward a gait for bursts.
     stage.bend = th.tensor(0.01) if keeps_moving else 1 / blur.clamp(0.02, 100)

@@ -52,8 +52,6 @@ class StageLearner:
         self.most_stages = most_stages or spec.n_options
         self.demos, self.space, self.spec, self.seed = demos, space, spec, seed
         self.n_fits = self.new_steps = 0
-        self.aimless: th.Tensor | None = None
-        """The states of the first agent that started cold, in its first round."""
         self.buffers = {name: Reservoir(_CAPACITY) for name in _BUFFERS}
         self._heads: StageHeads | None = None
 
@@ -76,6 +74,15 @@ class StageLearner:
             [self.read(x) for x in observed], self.readings.continuous, spec.has_goals, self._rng()
         )
 
+    @property
+    def aimless(self) -> th.Tensor | None:
+        """The states of the first agent that started cold, in its first round."""
+        return self.course.aimless
+
+    @aimless.setter
+    def aimless(self, states: th.Tensor | None) -> None:
+        self.course = dataclasses.replace(self.course, aimless=states)
+
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.n_fits, self.new_steps])
 
@@ -91,7 +98,7 @@ class StageLearner:
         """False for single steps in no order, and for grids whose counts do not show that the task is done."""
         if np.median(self.course.lengths) < 2:
             return False
-        sharpness = self.course.untrained(0, None, self._rng()).sharpness
+        sharpness = dataclasses.replace(self.course.with_cuts([]), aimless=None).untrained(0, self._rng()).sharpness
         return not self.readings.encoder.only_grids or bool((sharpness > SHARP).any())
 
     @property
@@ -119,8 +126,8 @@ class StageLearner:
     def _untrained_heads(self) -> StageHeads:
         rng, course = np.random.default_rng(self.seed), self.course.with_cuts([])
         if self.most_stages > 1 and not course.keeps_moving:
-            course = real_stages(course, self._skills(rng), self.aimless, rng)
-        self.course, stages = course, [course.untrained(x, self.aimless, rng) for x in range(course.n_stages)]
+            course = real_stages(course, self._skills(rng), rng)
+        self.course, stages = course, [course.untrained(x, rng) for x in range(course.n_stages)]
         return StageHeads(self.spec, self.readings, stages, self.goal_test(stages[-1]) if self.spec.has_goals else None)
 
     def goal_test(self, last: Stage | None = None) -> GoalTest:
@@ -132,7 +139,7 @@ class StageLearner:
         if self.aimless is not None:
             others = th.cat([others[0], self.aimless]), th.cat([others[1], self.aimless])
         endings = course.at(course.lengths - 1), course.at(course.lengths - 1 + known)
-        return goal_test(last or course.untrained(course.n_stages - 1, self.aimless, rng), endings, others)
+        return goal_test(last or course.untrained(course.n_stages - 1, rng), endings, others)
 
     def at_goal(self, test: GoalTest, steps: Steps) -> np.ndarray:
         """Whether steps that terminated did so as the demonstrations do."""
@@ -227,6 +234,8 @@ class StageLearner:
                     extra.append(Examples(stage.features(failures), -1, min(1.0, len(failures) / 20)))
             else:
                 shown, agents, extra = stage.features(done), stage.features(states), []
+                if stage.has_switch:
+                    agents = agents[stage.test(states) < 0]
             if course.keeps_moving:
                 extra.append(Examples(stage.features(start), -1, 0.5))
             else:
@@ -242,7 +251,7 @@ class StageLearner:
             if index == 0 and self.aimless is not None:
                 start_logit = start_logit.minimum(stage(self.aimless).median())
             calibrate(stage, done, start_logit, course.keeps_moving)
-            states = states[stage(states) < 0]  # What passes a later test need not fail an earlier one.
+            states = states[stage.test(states) < 0]  # What passes a later test need not fail an earlier one.
 
     def _expert_windows(self, stage: Stage, rng: np.random.Generator) -> th.Tensor:
         course, episodes = self.course, rng.integers(len(self.course.lengths), size=_PAIRS // 2)
@@ -278,6 +287,7 @@ def _order(course: Course, index: int, stage: Stage, rng: np.random.Generator) -
     """Later states of a stage should outrank earlier ones."""
     episodes = rng.integers(len(course.lengths), size=_PAIRS)
     start, end = course.cuts[episodes, index : index + 2].T
+    end = np.maximum(start, end - stage.has_switch)
     earlier, later = stage.features(course.at(np.sort(rng.integers(start, end + 1, (2, _PAIRS)), 0), episodes))
     return Examples(later - earlier, 0, 1.0)
 

@@ -1,0 +1,179 @@
+"""Rewrites the tables in the README and the docs from the saved rows, and from Recipe's docstring.
+
+python benchmarks/tables.py
+
+A table stands between ``<!-- table: NAME -->`` and ``<!-- end -->``.
+"""
+
+import re
+from pathlib import Path
+
+import docstring_parser
+import numpy as np
+import results_file
+
+from imitation_oirl import Recipe
+from imitation_oirl.bench import summary, transfer
+
+ROOT = Path(__file__).parents[1]
+PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "oirl.md")
+NOT_RUN = "not run"
+GROUPS = {"Developed on": list(transfer.OUTSIDE), "Unseen": list(transfer.UNSEEN)}
+THRESHOLDS_SET_ON = ("PickPlace", "PointGoal", "Lander", "Hopper", "DoorKey", "BigAntMaze", "BigAnt", "AmputatedAnt")
+
+
+def markdown(header, rows):
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows))
+
+
+def values(suite, task, method, column="score"):
+    rows = [row for row in results_file.read(suite) if (row["task"], row["method"]) == (task, method)]
+    return [float(row[column]) for row in sorted(rows, key=lambda row: int(row["seed"])) if row.get(column)]
+
+
+def cell(scores):
+    """The mean and each seed's; from four seeds, the interquartile mean, its interval and the worst seed."""
+    if len(scores) > 3:
+        found = summary.estimate(scores, "iqm")
+        return f"{found.value:.2f} [{found.low:.2f}, {found.high:.2f}], worst {min(scores):.2f} of {len(scores)}"
+    each = f" ({', '.join(f'{score:.2f}' for score in scores)})" if len(scores) > 1 else " (1 seed)"
+    return f"{np.mean(scores):.2f}{each}" if scores else NOT_RUN
+
+
+def mean(numbers, form=".2f"):
+    return format(np.mean(numbers), form) if len(numbers) else NOT_RUN
+
+
+def plan(suite):
+    jobs = transfer.SUITES[suite].jobs
+    return list(dict.fromkeys(task for job in jobs for task in job.tasks)), list(dict.fromkeys(x.method for x in jobs))
+
+
+def scores(suite, tasks=None, methods=None):
+    """Tasks by methods. Methods without any row are listed below."""
+    tasks, methods = tasks or plan(suite)[0], methods or plan(suite)[1]
+    missing = [method for method in methods if not any(values(suite, task, method) for task in tasks)]
+    shown = [method for method in methods if method not in missing]
+    rows = [[task, *(cell(values(suite, task, method)) for method in shown)] for task in tasks]
+    table = [markdown(["Task", *(f"`{method}`" for method in shown)], rows)] * bool(shown)
+    return "\n\n".join(table + [f"Not run yet: {', '.join(f'`{method}`' for method in missing)}."] * bool(missing))
+
+
+def outside():
+    def row(task):
+        ours, theirs = (
+            [x for x in results_file.read("outside") if (x["task"], x["method"]) == (task, name)]
+            for name in ("oirl", "true-reward")
+        )
+        measures = [mean([float(x["value"]) for x in rows], ".4g") for rows in (ours, theirs)]
+        stages = ", ".join(sorted({x["stages"] for x in ours}))
+        return [
+            cell(values("outside", task, "oirl")),
+            *measures,
+            mean(values("outside", task, "oirl", "source_policy"), ".3g"),
+            stages,
+        ]
+
+    header = ["Task", "Score", "Measure", "On the true reward", "The source's policy", "Stages"]
+    return markdown(
+        header, [[task + " (unseen)" * (task in transfer.UNSEEN), *row(task)] for task in plan("outside")[0]]
+    )
+
+
+def headline():
+    rows = []
+    for group, tasks in GROUPS.items():
+        measured = {task: scores for task in tasks if (scores := values("outside", task, "oirl"))}
+        means = {task: np.mean(scores) for task, scores in measured.items()}
+        listed = ", ".join(f"{task} {value:.2f}" for task, value in means.items())
+        counts = f"{sum(map(len, measured.values()))} of {3 * len(tasks)}"
+        rows.append([group, mean(list(means.values())), listed, counts])
+    return markdown(["Tasks", "Mean", "Each", "Runs so far"], rows)
+
+
+def adapting():
+    def row(task):
+        costs = (mean(values("adapt", task, "oirl+adapt", name), ",.0f") for name in ("policy_steps", "policy_seconds"))
+        return [
+            task,
+            cell(values("adapt", task, "oirl+adapt")),
+            *costs,
+            mean(values("adapt", task, "oirl+adapt", "source_policy")),
+        ]
+
+    table = markdown(["Task", "Success", "Steps used", "Seconds", "The source's policy"], map(row, plan("adapt")[0]))
+    return f"{table}\n\n{scores('adapt', methods=plan('adapt')[1][1:])}"
+
+
+def verdicts():
+    def column(rows):
+        def share(verdict, among):
+            return f"{sum(row['verdict'] == verdict for row in among)} of {len(among)}"
+
+        bad, good = (
+            [row for row in rows if test(float(row["truth"]))] for test in (lambda x: x < 0.5, lambda x: x > 0.8)
+        )
+        errors = [abs(float(row["estimate"]) - np.clip(float(row["truth"]), 0, 1)) for row in rows]
+        slowest = max((float(row["seconds"]) for row in rows), default=0)
+        counts = len({row["task"] for row in rows}), share("succeeds", bad), share("fails", good), share("unsure", rows)
+        return [*counts, mean(errors), f"{slowest:.1f}"]
+
+    rows = results_file.read("verdicts")
+    columns = [column([row for row in rows if (row["task"] in THRESHOLDS_SET_ON) == seen]) for seen in (False, True)]
+    names = ("Tasks", '"Succeeds", of the policies under 0.5', '"Fails", of those over 0.8', '"Unsure", of all')
+    names += ("Mean error of the estimate", "Most seconds for 32 episodes")
+    return markdown(["", "Other tasks", "Tasks that the thresholds were set on"], zip(names, *columns, strict=True))
+
+
+def repairs():
+    rows = [
+        [
+            x["task"],
+            f"`{x['method']}`, seed {x['seed']}",
+            x["cause"],
+            f"{float(x['before']):.2f}",
+            x["rounds"],
+            f"{float(x['after']):.2f}",
+        ]
+        for x in results_file.read("repairs")
+    ]
+    return (
+        markdown(["Task", "Reward", "Cause found", "Score before", "Rounds", "After"], rows) if rows else "Not run yet."
+    )
+
+
+def recipe():
+    described = {
+        x.arg_name: " ".join(x.description.replace("``", "`").split())
+        for x in docstring_parser.parse(Recipe.__doc__).params
+    }
+    assert described.keys() == vars(Recipe()).keys()
+    return markdown(
+        ["Setting", "Default", "Meaning"],
+        ([f"`{name}`", f"`{getattr(Recipe(), name)!r}`", text] for name, text in described.items()),
+    )
+
+
+TABLES = {
+    "recipe": recipe,
+    "headline": headline,
+    "outside": outside,
+    "controls": lambda: scores("outside", methods=plan("outside")[1][2:]),
+    "adapt": adapting,
+    "verdicts": verdicts,
+    "repairs": repairs,
+    "quickstart": lambda: scores("quickstart", ["CartPole-v1", "Pendulum-v1"], ["oirl-4", "ppo-on-reward"]),
+    **{suite: lambda suite=suite: scores(suite) for suite in ("gait", "grids", "mazes", "ablation", "imitation")},
+}
+
+
+def updated(text):
+    pattern = r"<!-- table: (\w+) -->.*?<!-- end -->"
+    return re.sub(
+        pattern, lambda x: f"<!-- table: {x[1]} -->\n\n{TABLES[x[1]]()}\n\n<!-- end -->", text, flags=re.DOTALL
+    )
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(updated(page.read_text("utf-8")), "utf-8")

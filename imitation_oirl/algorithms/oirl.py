@@ -143,6 +143,8 @@ class OIRL(OptionTrainer):
     def _run_generator(self, n_steps: int, callback: BaseCallback) -> tuple[StepBuffer | None, bool]:
         """A generator that has been cloned takes small steps, and is tied to the demonstrations by more cloning."""
         state, normalizer, cloner = self._state, self.gen_algo.get_vec_normalize_env(), self._cloner
+        if state.actions_due:
+            raise ValueError("The demonstrations have no actions. Call train, which infers them, before train_gen.")
         # Cloning waits for VecNormalize's first statistics, or it would learn the wrong units.
         if state.cloning_due and cloner and (self._source.recent or normalizer is None or not normalizer.training):
             cloner.fit(self.recipe.cloning_updates)

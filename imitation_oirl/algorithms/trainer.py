@@ -62,6 +62,8 @@ class OptionTrainer(AdversarialTrainer):
     """
 
     _reward_net: OptionRewardNet
+    prints_verdict = True
+    """Whether ``train`` ends by printing the ``verdict``, if it shows a progress bar."""
 
     def __init__(
         self,
@@ -306,7 +308,9 @@ class OptionTrainer(AdversarialTrainer):
                     break
         sb3_callback.on_training_end()
         if progress_bar:
-            decisions.announce([*decisions.about_the_reward(self.reward_test, self.recipe), str(self.verdict)])
+            decisions.announce(decisions.about_the_reward(self.reward_test, self.recipe))
+        if progress_bar and self.prints_verdict:
+            decisions.announce([str(self.verdict)])
 
     def _plan(self, total_timesteps: int | None) -> int:
         """Sets the end of the run, unless an interrupted one goes on. Returns the steps of a round."""

@@ -24,6 +24,7 @@ def plot_levels(axes: Axes, reward: StagedReward, episodes: Sequence[Trajectory]
     """Each episode's level over time, coloured by stage."""
     levels, stages = zip(*(reward.locate(episode.obs) for episode in episodes), strict=True)
     plot_by_stage(axes, [np.column_stack([np.arange(len(own)), own]) for own in levels], stages)
+    axes.axhline(1, color=INK, lw=0.8, ls=":")
     axes.set(xlabel="Step", ylabel="Level (1 is where the demonstrations end)")
 
 

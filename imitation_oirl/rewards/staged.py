@@ -94,25 +94,31 @@ class StagedReward(ExportedReward):
         """What each stage asks for, in the columns' names and units."""
         count, names = self.n_heads, self.heads.readings.names(self.entry_names)
         subjects = [f"Stage {n} of {count}" for n in range(1, count + 1)] if count > 1 else ["The reward"]
-        return [f"{x} wants {_wishes(stage, names)}." for x, stage in zip(subjects, self.heads.stages, strict=True)]
+        wanted: set[str] = set()
+        return [
+            f"{x} wants {_wishes(stage, names, wanted)}." for x, stage in zip(subjects, self.heads.stages, strict=True)
+        ]
 
 
-def _wishes(stage: Stage, names: Sequence[str]) -> str:
-    order = [
-        x for x in stage.weights.argsort(descending=True, stable=True) if stage.weights[x] > stage.weights.max() / 20
-    ]
-    wishes = []
-    for kind, term in (divmod(int(index), len(stage.center)) for index in order[:_MOST_NAMED]):
-        subject, unit = stage.name(term, names)
-        within = float(2 * stage.tolerance[term] * unit)
-        value = round(float(stage.center[term] * unit), 1 - int(np.floor(np.log10(within)))) + 0.0
-        near, is_pair, aim = subject, (stage.mix[:, term] != 0).sum() == 2, f"{value:g}"
-        if is_pair and abs(value) <= within and subject.count(" - ") == 1:
-            near, aim = subject.split(" - ")
-        wishes.append((f"{subject} high", f"{subject} low", f"{near} within {within:.2g} of {aim}")[kind])
-    listed = ", ".join(wishes) + f" and {len(order) - _MOST_NAMED} more" * (len(order) > _MOST_NAMED)
+def _wish(stage: Stage, feature: int, names: Sequence[str]) -> tuple[str, str]:
+    """A weighted feature's term, and what it asks of that."""
+    kind, term = divmod(feature, len(stage.center))
+    subject, unit = stage.name(term, names)
+    within = float(2 * stage.tolerance[term] * unit)
+    value = round(float(stage.center[term] * unit), 1 - int(np.floor(np.log10(within)))) + 0.0
+    is_match = (stage.mix[:, term] != 0).sum() == 2 and abs(value) <= within and subject.count(" - ") == 1
+    near, aim = subject.split(" - ") if is_match else (subject, f"{value:g}")
+    return subject, (f"{subject} high", f"{subject} low", f"{near} within {within:.2g} of {aim}")[kind]
+
+
+def _wishes(stage: Stage, names: Sequence[str], wanted: set[str]) -> str:
+    """The weightiest, beginning with terms that no earlier stage has ``wanted``. It adds its own to those."""
+    order = stage.weights.argsort(descending=True, stable=True).tolist()
+    found = [_wish(stage, x, names) for x in order if stage.weights[x] > stage.weights.max() / 20]
+    wishes = [wish for _, wish in sorted(found, key=lambda pair: pair[0] in wanted)]
+    wanted.update(subject for subject, _ in found)
+    listed = ", ".join(wishes[:_MOST_NAMED]) + f" and {len(wishes) - _MOST_NAMED} more" * (len(wishes) > _MOST_NAMED)
     if stage.has_switch:
-        return f"{names[int(stage.switch[0])]} to turn {stage.switch[2]:g}" + f", which happens with {listed}" * bool(
-            wishes
-        )
+        where = f", which happens with {listed}" * bool(wishes)
+        return f"{names[int(stage.switch[0])]} to turn {stage.switch[2]:g}{where}"
     return listed or "nothing yet"

@@ -144,6 +144,7 @@ def _train(run: Run, trainer: OIRL, progress_bar: bool) -> None:
 
     if progress_bar:
         announce(run.status["reading_notes"])
+    trainer.prints_verdict = False  # The run keeps it.
     generator, round_steps = trainer.gen_algo, trainer.gen_train_timesteps
     remaining = max(run.settings.steps, round_steps) - generator.num_timesteps
     with checkpoints.checkpointing(run, generator, trainer.logger.default_logger, save_rest) as checkpointer:

@@ -104,6 +104,8 @@ def test_oirl_imitates_demonstrations_without_actions():
     venv = make_venv(PICK, 16, 0)
     generator = OptionPPO("MlpPolicy", venv, n_steps=128, batch_size=512, n_epochs=1, seed=0)
     trainer = OIRL(venv, without_actions(expert_demos(PICK)), gen_algo=generator, recipe=Recipe(cloning_updates=800))
+    with pytest.raises(ValueError, match="Call train"):
+        trainer.train_gen()
     trainer.train(15 * 2048, lambda _: False)
     assert generator.num_timesteps == 6 * 2048
     assert trainer.reward_test.n_heads > 1

@@ -104,6 +104,8 @@ def test_a_timed_out_episode_has_not_reached_a_goal_that_ends_episodes():
     elsewhere = [Trajectory(x.obs[: len(x) // 4 + 1], x.acts[: len(x) // 4], None, True) for x in demos]
     cut_off = [dataclasses.replace(x, terminal=False) for x in demos]
     assert [round(judge(reward, x).estimate, 1) for x in (demos, elsewhere, cut_off)] == [1, 0, 0]
+    unfinished = [{"obs": x.obs[:-1], "acts": x.acts, "terminated": np.arange(len(x)) == len(x) - 1} for x in demos]
+    assert judge(reward, unfinished).verdict == "unsure"
 
 
 @pytest.mark.parametrize("family", ["stages", "network"])

@@ -11,7 +11,7 @@ import torch as th
 from imitation.data.types import Trajectory
 
 from imitation_oirl.algorithms.stages.criteria import rated, read_criteria
-from imitation_oirl.demos import load_demos
+from imitation_oirl.demos import has_final_obs, load_demos
 from imitation_oirl.rewards import ExportedReward, StagedReward
 from imitation_oirl.rewards.criteria import Criteria, within_limit
 from imitation_oirl.rewards.returns import late_rates
@@ -137,6 +137,8 @@ class Examiner:
             return 0.0
         if progress is not None:
             return float(within_limit(th.tensor((1 - progress) / _ROUTE_LEFT)))
+        if criteria.goal is not None and self.reward.spec.final_obs_known and not has_final_obs(episode):
+            return 0.5  # The criteria need the state that it ended in.
         remoteness = criteria.remoteness(self.read(episode))
         return float(within_limit(remoteness.max())) if len(remoteness) else 0.5
 

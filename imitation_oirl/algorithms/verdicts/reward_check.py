@@ -102,7 +102,7 @@ def check_reward(examiner: Examiner | None, demos: LabelledDemos, cold: Sequence
             earned[name] = examiner.earned(spoiled)
     if rivals := [f"{name} earns {share:.0%}" for name, share in earned.items() if share >= AS_GOOD]:
         return Verdict(FAILS, [f"The reward is wrong: {', and '.join(rivals)} of what the demonstrations do."], REWARD)
-    shares = ", ".join(f"{name} {round(100 * share)}%" for name, share in earned.items())
+    shares = ", ".join(f"{name} ({round(100 * share)}%)" for name, share in earned.items())
     reasons = [f"Wrong behaviours earn clearly less than the demonstrations: {shares}."] * bool(earned)
     if not cold:
         return Verdict(UNSURE, [*reasons, f"No learner that started cold has tested the reward. {_TEST}"])

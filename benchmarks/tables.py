@@ -18,7 +18,6 @@ from imitation_oirl.bench import summary, transfer
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "oirl.md")
 NOT_RUN = "not run"
-GROUPS = {"Developed on": list(transfer.OUTSIDE), "Unseen": list(transfer.UNSEEN)}
 THRESHOLDS_SET_ON = ("PickPlace", "PointGoal", "Lander", "Hopper", "DoorKey", "BigAntMaze", "BigAnt", "AmputatedAnt")
 
 
@@ -75,19 +74,20 @@ def outside():
         ]
 
     header = ["Task", "Score", "Measure", "On the true reward", "The source's policy", "Stages"]
-    return markdown(
-        header, [[task + " (unseen)" * (task in transfer.UNSEEN), *row(task)] for task in plan("outside")[0]]
-    )
+    return markdown(header, [[task, *row(task)] for task in plan("outside")[0]])
 
 
 def headline():
-    rows = []
-    for group, tasks in GROUPS.items():
-        measured = {task: scores for task in tasks if (scores := values("outside", task, "oirl"))}
-        means = {task: np.mean(scores) for task, scores in measured.items()}
-        listed = ", ".join(f"{task} {value:.2f}" for task, value in means.items())
-        counts = f"{sum(map(len, measured.values()))} of {3 * len(tasks)}"
-        rows.append([group, mean(list(means.values())), listed, counts])
+    def row(name, suite, tasks):
+        measured = {task: scores for task in tasks if (scores := values(suite, task, "oirl"))}
+        listed = ", ".join(f"{task} {np.mean(scores):.2f}" for task, scores in measured.items())
+        runs = f"{sum(map(len, measured.values()))} of {3 * len(tasks)}"
+        return [name, mean([np.mean(scores) for scores in measured.values()]), listed, runs]
+
+    rows = (
+        row("Developed on", "outside", transfer.OUTSIDE),
+        row("Unseen, first result", "first_unseen", transfer.UNSEEN),
+    )
     return markdown(["Tasks", "Mean", "Each", "Runs so far"], rows)
 
 
@@ -158,6 +158,7 @@ TABLES = {
     "recipe": recipe,
     "headline": headline,
     "outside": outside,
+    "first": lambda: scores("first_unseen", list(transfer.UNSEEN), ["oirl", "true-reward"]),
     "controls": lambda: scores("outside", methods=plan("outside")[1][2:]),
     "adapt": adapting,
     "verdicts": verdicts,

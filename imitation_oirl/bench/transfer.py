@@ -115,7 +115,7 @@ UNSEEN = {
     "Unlock": (_outside("Unlock", 60_000, 300_000), ("minigrid",)),
     "MetaWorldButton": (_outside("MetaWorldButton", 300_000, 600_000), ("metaworld",)),
 }
-"""Tasks that were first run after the defaults had been frozen."""
+"""Tasks that were first run after the defaults had been frozen. ``first_unseen.csv`` keeps those rows."""
 _ADAPTED = {"PickPlace": (), "FetchPickPlace": ("gymnasium_robotics",)} | {
     f"MetaWorld{name}": ("metaworld",) for name in ("PickPlace", "Drawer", "Door")
 }

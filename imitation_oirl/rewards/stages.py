@@ -12,7 +12,7 @@ from torch import nn
 LAST_STAGE_WEIGHT, _HEADROOM = 2.0, 0.25
 _SURE = 6.0
 GOAL_LEVEL, _PRECISION_BONUS = 2.0, 0.5
-_MARGIN_WITH_GOAL, _MARGIN_WITHOUT_GOAL = 0.05, 0.4
+_MARGIN_WITH_GOAL, _MARGIN_WITHOUT_GOAL = 0.05, 0.3
 
 
 def distances(terms: th.Tensor, tolerance: th.Tensor) -> th.Tensor:

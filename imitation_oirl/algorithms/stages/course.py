@@ -18,6 +18,7 @@ _MOST_ERRORS = 0.15
 _SELDOM, _FOLLOWS = 0.15, 0.8
 SHARP = 5.0
 """A term is an achievement if the expert gets it this many times nearer than it was."""
+_STRIDES, _SHORTEST_GAIT_HORIZON = 3, 50
 _SHORTEST_DISCOUNT, LONGEST_DISCOUNT = 0.95, 0.995
 
 
@@ -128,10 +129,21 @@ class Course:
         return dataclasses.replace(self, cuts=np.maximum.accumulate(np.minimum(cuts, cuts[:, -1:]), 1))
 
     @property
+    def stride(self) -> float:
+        """The steps of a cycle in the longest episode: a quarter of its readings' power is in slower swings."""
+        states = self.episodes()[self.lengths.argmax()]
+        states = states[len(states) // 10 :]
+        power = th.fft.rfft(F.normalize(states - states.mean(0), dim=0), dim=0).abs().square().sum(1).cumsum(0)
+        return len(states) / max(1, int((power < power[-1] / 4).sum()))
+
+    @property
     def discount(self) -> float:
-        """The discount whose horizon is an episode, or half of the way to rest, by when most of that way is behind."""
-        rests = not self.keeps_moving and np.median(self.cuts[:, -1]) < np.median(self.lengths)
-        horizon = np.median(self.cuts[:, -1]) / 2 if rests else np.median(self.lengths)
+        """The discount whose horizon is an episode; or half of the way to rest; or a few of a gait's strides."""
+        horizon, arrival = np.median(self.lengths), np.median(self.cuts[:, -1])
+        if self.keeps_moving:
+            horizon = min(horizon, max(_STRIDES * self.stride, _SHORTEST_GAIT_HORIZON))
+        elif arrival < horizon:
+            horizon = arrival / 2
         return round(float(np.clip(1 - 1 / horizon, _SHORTEST_DISCOUNT, LONGEST_DISCOUNT)), 3)
 
 
@@ -198,6 +210,8 @@ def _reality(course: Course, stage: int, rng: np.random.Generator) -> float:
     The stage achieves something, and keeps it. Its test holds on episodes that it was not fitted to. And something
     that the next stage achieves has hardly moved until then. A switch is all of that by itself.
     """
+    if np.median(np.diff(course.cuts)[:, stage]) == 0:  # Most episodes do without it.
+        return 0.0
     if course.switches[stage] is not None:
         return np.inf
     fitted, held_out = (

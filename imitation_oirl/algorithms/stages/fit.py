@@ -13,6 +13,8 @@ _SPARSITY = 0.01
 _FLOOR = 8.0
 _PRICE_OF_BLUNTNESS = 30.0
 _PRICE_OF_SLOPES, _PRICE_OF_POSTURE = 3.0, 24.0
+_LEAST_LEAD = 0.3
+"""A reading may have a slope if the expert keeps it this share as far from the start's as it does any other."""
 _RESOLUTION = 0.03
 """No term is taken to be more exact than this share of its unit."""
 _PAIRS_PER_READING = 4
@@ -96,7 +98,8 @@ def untrained_stage(
     measured, nothing = (mix[~continuous] == 0).all(0), th.zeros_like(center)
 
     price = 1 + _PRICE_OF_BLUNTNESS / sharpness.clamp(min=1) ** 2
-    slopes = th.where(((mix != 0).sum(0) == 1) & (mix[~paces] == 0).all(0), _PRICE_OF_SLOPES, th.inf)
+    lead = ((done.mean(0) - starts[0].mean(0)) @ mix).abs() * ((mix != 0).sum(0) == 1) * (mix[~paces] == 0).all(0)
+    slopes = th.where(lead > _LEAST_LEAD * max(lead.tolist(), default=0), _PRICE_OF_SLOPES, th.inf)
     floor = th.cat([nothing, nothing, _FLOOR * evidence * measured])
     arrays = {"mix": mix, "center": center, "tolerance": spread + 0.002, "sharpness": sharpness}
     arrays |= {"price": th.cat([slopes, slopes, price * (_PRICE_OF_POSTURE if keeps_moving else 1)])}

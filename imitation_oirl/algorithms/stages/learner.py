@@ -248,7 +248,7 @@ class StageLearner:
             fit_weights(stage, [Examples(shown, 1, 2.0), Examples(agents, -1, 1.0), *extra])
 
             start_logit = stage(start).quantile(0.1 if index else 0.5)
-            if index == 0 and self.aimless is not None:
+            if index == 0 and self.aimless is not None and not course.keeps_moving:
                 start_logit = start_logit.minimum(stage(self.aimless).median())
             calibrate(stage, done, start_logit, course.keeps_moving)
             states = states[stage.test(states) < 0]  # What passes a later test need not fail an earlier one.

@@ -62,6 +62,12 @@ def _fading_entropy(progress_remaining: float) -> float:
     return float(np.interp(progress_remaining, [0.2, 0.5], [0.0, _DISCRETE_ENTROPY]))
 
 
+def _searching_entropy(progress_remaining: float) -> float:
+    """Begins as a scout's. Pictures give a sparse reward, so at first the price of dying is all there is to learn."""
+    searching = float(np.interp(progress_remaining, [0.7, 0.8], [0.0, _SCOUT_ENTROPY]))
+    return max(searching, _fading_entropy(progress_remaining))
+
+
 def cautious_settings(venv: VecEnv) -> dict[str, Any]:
     """Smaller and more frequent updates than ``new_learner``'s own. The Hopper and Walker2d experts use them."""
     rollout = {"n_steps": max(32, 2048 // venv.num_envs), "batch_size": 64, "ent_coef": 0.0}
@@ -83,7 +89,7 @@ def learner_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
         "n_steps": max(32, 2 ** round(math.log2(steps)) // venv.num_envs),
         "n_epochs": 4 if grid else 8,
         "learning_rate": _late_falling_rate if discrete else _falling_rate,
-        "ent_coef": _fading_entropy if discrete else _CONTINUOUS_ENTROPY,
+        "ent_coef": (_searching_entropy if grid else _fading_entropy) if discrete else _CONTINUOUS_ENTROPY,
         "policy_kwargs": {
             "log_std_init": -0.5 - math.log(max(1, spaces.flatdim(venv.action_space) / 4)) / 2,
             "critic_activation_fn": th.nn.ReLU,

@@ -92,5 +92,5 @@ def test_tables_and_curves_come_from_the_saved_rows(capsys):
     assert main(["bench", "outside", "--no-run", "--out", str(RESULTS), "--plot", "curves.png"]) == 0
     rows = runner.read_rows(RESULTS / "outside.csv")
     scores = [row["score"] for row in rows if (row["task"], row["method"]) == ("Reacher", "oirl")]
-    assert f"{np.mean(scores):.3f} [" in capsys.readouterr().out
+    assert f"| {np.mean(scores):.3f} " in capsys.readouterr().out
     assert imread("curves.png").std() > 0.05

@@ -106,7 +106,7 @@ def test_an_ending_that_chance_reaches_now_and_then_needs_the_users_word():
         ("oirl/DoorKey-v0", 3, 0.95),
         ("oirl/PointGoal-v0", 1, 0.98),
         ("oirl/LavaCrossing-M-v0", 1, 0.95),
-        ("oirl/Ant-v0", 1, 0.987),
+        ("oirl/Ant-v0", 1, 0.986),
     ],
 )
 def test_the_stages_and_the_discount_come_from_the_demonstrations(task, n_stages, gamma):

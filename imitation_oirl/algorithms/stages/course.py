@@ -84,13 +84,16 @@ class Course:
         so too, but anywhere and at will: so an untrained policy must seldom get it there.
         """
         found: list[th.Tensor | None] = [None] * self.n_stages
+        if self.aimless is None:
+            return found
         rng = np.random.default_rng(0)
-        for stage in range(self.n_stages - 1) if self.aimless is not None and self.continuous.any() else ():
+        for stage in range(self.n_stages - 1) if self.continuous.any() else ():
             start, end = self.cuts[:, stage : stage + 2].T
             before, after = self.draw(start, end, rng), self.draw(end, self.lengths + 1, rng)
             on, off = after.median(0).values, before.median(0).values
             shares = [
-                (states == value).float().mean(0) for states, value in ((before, off), (after, on), (self.aimless, on))
+                th.eq(states, value).float().mean(0)
+                for states, value in ((before, off), (after, on), (self.aimless, on))
             ]
             for column in ((on != off) & (shares[0] > 0.9) & (shares[1] > 0.99) & (shares[2] < _SELDOM)).nonzero()[
                 :1, 0
@@ -131,7 +134,7 @@ class Course:
     @property
     def stride(self) -> float:
         """The steps of a cycle in the longest episode: a quarter of its readings' power is in slower swings."""
-        states = self.episodes()[self.lengths.argmax()]
+        states = self.episodes()[int(self.lengths.argmax())]
         states = states[len(states) // 10 :]
         power = th.fft.rfft(F.normalize(states - states.mean(0), dim=0), dim=0).abs().square().sum(1).cumsum(0)
         return len(states) / max(1, int((power < power[-1] / 4).sum()))

@@ -194,7 +194,7 @@ def test_evaluate_reward_tells_a_right_reward_from_its_opposite():
     reward, scores = trainer.reward_test, []
     for sign in (1, -1):
         reward._rewards = lambda obs, acts, next_obs, done, sign=sign: sign * (next_obs[:, 0] == 1)
-        scores.append(evaluate_reward(reward, make_vec_env(Corridor, 8), corridor_demos(), 25_000, seed=0).closeness)
+        scores.append(evaluate_reward(reward, make_vec_env(Corridor, 8), corridor_demos(), 50_000, seed=0).closeness)
     assert scores[0] > 0.9
     assert scores[1] < 0.3
 

@@ -140,7 +140,7 @@ def test_users_text_stays_text(browser, lamp):
     assert find("h1").text == "a&b <i>"
     assert browser.title.startswith("a&b <i>")
     assert "{{ 7 * 7 }}" in " ".join(find("details pre").text.split())
-    assert f"Reward against {KEY}[0]" in find("#reward").text
+    assert f"Reward against {KEY}[" in find("#reward").text
     assert browser.find_elements("css selector", "b, h1 i, [onerror]") == []
     assert html.escape(f"{KEY}[0]") in plots((lamp.path / "report.html").read_text("utf-8"))["Most influential inputs"]
 

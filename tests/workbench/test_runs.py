@@ -175,7 +175,7 @@ def test_a_run_is_never_overwritten_but_can_be_extended(start):
 def test_resuming_refuses_other_inputs(source, demos):
     with pytest.raises(ValueError, match="other demonstrations"):
         runs.train(demos=demos[:1], out=source.path, resume=True)
-    with pytest.raises(ValueError, match="is a train run"):
+    with pytest.raises(ValueError, match="made by 'oirl train'"):
         runs.transfer(out=source.path, resume=True)
     runs.transfer(source, out="run", steps=1, n_envs=1, algo_kwargs={"n_steps": 32})
     other = runs.train("Pendulum-v1", demos, out="other", steps=1, **SMALL)

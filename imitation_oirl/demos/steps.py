@@ -83,11 +83,12 @@ def find_fields(source: str, keys: Sequence[str], reading: Reading, *, table: bo
         plan = plan_fields(keys, reading, table=table)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
-    taken = set(planned_keys(plan))
-    unread = [key for key in keys if key not in taken and not _ROW_NUMBER.fullmatch(plain_name(key))]
-    if table and unread and not reading.require_actions and not any(map(is_obs, plan)):
+    is_bare_table = table and not reading.require_actions and not any(map(is_obs, plan))
+    if is_bare_table and (unread := _unread(keys, plan)):
         plan = {**plan, "obs": unread}
-    has_actions = "acts" in plan or not reading.require_actions or (reading.may_lack_actions and not unread)
+    has_actions = (
+        "acts" in plan or not reading.require_actions or (reading.may_lack_actions and not _unread(keys, plan))
+    )
     for field, meaning, found in (("obs", "observations", any(map(is_obs, plan))), ("acts", "actions", has_actions)):
         if not found:
             raise ValueError(
@@ -95,6 +96,12 @@ def find_fields(source: str, keys: Sequence[str], reading: Reading, *, table: bo
                 f"Say where they are with names={{{field!r}: ...}} (--name {field}=...)."
             )
     return plan
+
+
+def _unread(keys: Sequence[str], plan: Plan) -> list[str]:
+    """The keys that a plan leaves out, apart from row numbers."""
+    taken = set(planned_keys(plan))
+    return [key for key in keys if key not in taken and not _ROW_NUMBER.fullmatch(plain_name(key))]
 
 
 def planned_keys(plan: Plan) -> list[str]:

@@ -82,6 +82,13 @@ class LabelledDemos:
         """The same episodes with other actions."""
         return LabelledDemos(**self.state_dict() | {"acts": acts})
 
+    def typical(self, terminal: bool, n_steps: int, least: int, most: int) -> np.ndarray:
+        """Evenly spaced episodes with about ``n_steps`` steps in all, among those that end this way if any do."""
+        fitting = np.flatnonzero(self.terminal == terminal)
+        episodes = fitting if len(fitting) else np.arange(len(self.lengths))
+        count = int(np.clip(n_steps / self.lengths[episodes].mean(), least, most))
+        return episodes[np.unique(np.linspace(0, len(episodes) - 1, count).astype(int))]
+
     def trajectories(self, episodes: Sequence[int] | np.ndarray) -> list[types.Trajectory]:
         """Some of the episodes, as views."""
         spans = [(int(self.first_rows[x]), int(self.first_rows[x + 1]), x) for x in episodes]

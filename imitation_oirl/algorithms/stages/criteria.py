@@ -25,10 +25,7 @@ _MOST_REPLAYED, _MOST_STEPS = 16, 20_000
 
 def typical_demos(demos: LabelledDemos, has_goals: bool) -> list[Trajectory]:
     """Up to 16 that end as they should, evenly spaced; fewer if they are long."""
-    fitting = np.flatnonzero(demos.terminal == has_goals)
-    episodes = fitting if len(fitting) else np.arange(len(demos.lengths))
-    count = int(np.clip(_MOST_STEPS / demos.lengths[episodes].mean(), 2, _MOST_REPLAYED))
-    return demos.trajectories(episodes[np.unique(np.linspace(0, len(episodes) - 1, count).astype(int))])
+    return demos.trajectories(demos.typical(has_goals, _MOST_STEPS, 2, _MOST_REPLAYED))
 
 
 def _achievements(course: Course, last: Stage) -> dict[str, th.Tensor]:

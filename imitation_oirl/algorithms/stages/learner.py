@@ -55,12 +55,9 @@ class StageLearner:
         self.buffers = {name: Reservoir(_CAPACITY) for name in _BUFFERS}
         self._heads: StageHeads | None = None
 
-        fitting = np.flatnonzero(demos.terminal == spec.has_goals)
-        self._episodes = fitting if len(fitting) else np.arange(len(demos.lengths))
-        most = int(np.clip(_MOST_STEPS / demos.lengths[self._episodes].mean(), 10, _MOST_EPISODES))
-        self._episodes = self._episodes[np.unique(np.linspace(0, len(self._episodes) - 1, most).astype(int))]
+        self._episodes = demos.typical(spec.has_goals, _MOST_STEPS, 10, _MOST_EPISODES)
         # If every episode ends in a mistake, the way into it is no example to follow, but one to avoid.
-        self._always_fails = not len(fitting)
+        self._always_fails = not (demos.terminal == spec.has_goals).any()
         lengths = demos.lengths[self._episodes] - self._always_fails * (demos.lengths[self._episodes] // 4)
         firsts = demos.first_rows[self._episodes] + self._episodes
         observed = [batches.take(demos.obs, slice(a, a + n + 1)) for a, n in zip(firsts, lengths, strict=True)]

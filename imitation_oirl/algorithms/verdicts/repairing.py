@@ -58,7 +58,8 @@ def repair(
     Raises:
         ValueError: If no episode fails, or if the observations cannot carry stages.
     """
-    shown, examiner = read_episodes(reward, demos), examiner_for(reward, demos)
+    shown = read_episodes(reward, demos)
+    examiner = examiner_for(reward, shown)
     if examiner is None:
         raise ValueError(
             "This reward cannot be repaired: its observations do not show what the demonstrations achieve."

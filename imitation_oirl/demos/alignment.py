@@ -19,6 +19,12 @@ def align(episodes: list[Episode], reading: Reading) -> list[Episode]:
         _take_users_word(episodes, reading)
     if states := [episode for episode in episodes if episode.layout is Layout.STATES]:
         _settle_states(states, reading)
+    if _end_on_a_state(episodes, reading):
+        reading.note(
+            "In {n} the last row was taken for the final state, since a step there would pass the time limit.",
+            len(episodes),
+        )
+        return [_drop_one_action(episode, first=False) for episode in episodes]
     if all(episode.layout is Layout.STEPS for episode in episodes):
         return episodes
     kept = []
@@ -34,6 +40,13 @@ def align(episodes: list[Episode], reading: Reading) -> list[Episode]:
             )
             kept.append(_drop_one_action(episode, first=after))
     return kept
+
+
+def _end_on_a_state(episodes: list[Episode], reading: Reading) -> bool:
+    """Without actions, only the time limit shows that a log has a row for each episode's final state."""
+    if not episodes or any(x.arrays["acts"].size or x.has_final_obs or len(x) < 2 for x in episodes):
+        return False
+    return max(map(len, episodes)) - 1 == reading.time_limit
 
 
 def _take_users_word(episodes: list[Episode], reading: Reading) -> None:

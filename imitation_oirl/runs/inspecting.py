@@ -167,8 +167,9 @@ def inspect_demos(
     Raises:
         ValueError: If they cannot be read at all. Not fitting ``env`` is reported in ``misfit``.
     """
-    keywords, trajectories, misfit = demo_kwargs or {}, None, None
-    check_demo_kwargs(keywords)
+    check_demo_kwargs(demo_kwargs or {})
+    keywords: dict[str, Any] = {"require_actions": None, **(demo_kwargs or {})}
+    trajectories = misfit = None
     with contextlib.ExitStack() as stack:
         if env is not None or env_kwargs or wrappers:
             task = environment_of(None, {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers})

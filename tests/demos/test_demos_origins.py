@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from imitation.data.types import Trajectory
 
+from imitation_oirl import runs
 from imitation_oirl.demos import (
     column_names,
     known_options,
@@ -87,3 +88,15 @@ def test_names_of_joined_keys_and_dict_observations():
     table = pd.DataFrame({"obs.room": 0, "obs.pos_1": 0, "obs.pos_0": 0, "action": 1, "done": [0, 1]})
     for demos in reloaded(load_demos(table, env)):
         assert column_names(demos) == {"pos": ["obs.pos_0", "obs.pos_1"], "room": ["room"]}
+
+
+def test_a_log_of_states_alone_may_have_a_row_for_each_final_state(tmp_path):
+    env, rng = gym.make("Pendulum-v1", max_episode_steps=20), np.random.default_rng(0)
+    states = [np.cumsum(rng.normal(0, 0.02, (n, 3)), 0).astype(np.float32) for n in (21, 21, 21)]
+    log = pd.DataFrame(np.concatenate(states), columns=["obs_0", "obs_1", "obs_2"]).assign(episode=np.arange(63) // 21)
+    for demo, own in zip(load_demos(log, env, require_actions=None), states, strict=True):
+        assert len(demo) == 20 and np.array_equal(demo.obs, own) and not demo.terminal
+    log.to_csv(tmp_path / "log.csv", index=False)
+    summary = runs.inspect_demos(tmp_path / "log.csv", "Pendulum-v1", env_kwargs={"max_episode_steps": 20})
+    assert (summary.n_steps, summary.misfit, summary.warnings) == (60, None, [])
+    assert any("final state" in note for note in summary.notes)

@@ -24,6 +24,7 @@ STEPS = {
     "Hopper-v4": 700_000,
     "Swimmer-v4": 400_000,
     "Reacher-v4": 500_000,
+    "InvertedDoublePendulum-v4": 300_000,
     "Pendulum-v1": 300_000,
     "CartPole-v1": 100_000,
 }

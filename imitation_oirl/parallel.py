@@ -18,6 +18,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
+from unittest import mock
 
 import loky
 import torch as th
@@ -26,7 +27,7 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 Submit = Callable[[Any], "futures.Future[Any]"]
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _NO_GPU = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "")
 _IDLE_SECONDS, _WATCH_SECONDS = 60, 0.5
 _CONNECT_SECONDS = 10
@@ -58,7 +59,8 @@ def _attempt(function: Callable[[Item], Any], item: Item, caught: type[BaseExcep
     threads = th.get_num_threads()
     th.set_num_threads(1)
     try:
-        return function(item)
+        with mock.patch.dict(os.environ, LOKY_MAX_CPU_COUNT="1"):  # A call has one core, and starts no workers itself.
+            return function(item)
     except caught as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         return Failure(reason, traceback.format_exc())
@@ -104,7 +106,7 @@ def _processes(function: Callable[[Any], Any]) -> Iterator[Submit]:
                 pool.shutdown()
         # Where a worker cannot watch its driver, the time-out ends it.
         pool = loky.ProcessPoolExecutor(
-            1, timeout=_IDLE_SECONDS, env=_ONE_THREAD, initializer=_prepare_worker, initargs=(os.getpid(),)
+            1, timeout=_IDLE_SECONDS, env=ONE_THREAD, initializer=_prepare_worker, initargs=(os.getpid(),)
         )
         latest[pool] = pool.submit(_attempt, function, item)
         return latest[pool]

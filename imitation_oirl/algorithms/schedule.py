@@ -15,7 +15,7 @@ from imitation_oirl.algorithms.buffers import Batch, StepBuffer
 from imitation_oirl.algorithms.recipe import Recipe
 from imitation_oirl.rewards.wrapper import RewardFn
 from imitation_oirl.rl import logs, rollouts
-from imitation_oirl.rl.episodes import PATIENCE, run_bounded
+from imitation_oirl.rl.episodes import PATIENCE, run_bounded, without_rewards
 from imitation_oirl.rl.head_start import HeadStart
 from imitation_oirl.rl.learner import make_scout
 from imitation_oirl.rl.recording import RecordingEnv
@@ -136,8 +136,7 @@ class Schedule:
         n_rounds = math.ceil(_TRIED_EPISODES / self.env.num_envs)
         longest = min(PATIENCE * usual_length, n_steps // (n_rounds * self.env.num_envs))
         if self.scout is not None and longest >= usual_length:
-            tried = run_bounded(self.scout, self.env.venv, _TRIED_EPISODES, longest)
-            self.cold_episodes = [Trajectory(x.obs, x.acts, None, x.terminal) for x in tried]
+            self.cold_episodes = without_rewards(run_bounded(self.scout, self.env.venv, _TRIED_EPISODES, longest))
             self.restart_episodes()
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from imitation_oirl.bench.adapting import OURS, PEERS, WITHOUT_REWARD, AdaptProtocol
 from imitation_oirl.bench.protocol import (
     TRUE_REWARD,
     Measure,
@@ -106,7 +107,7 @@ OUTSIDE = {
     "LanderContinuous": (_outside("LanderContinuous", 300_000, 1_000_000), ("Box2D",)),
     "Hopper": (_outside("Hopper", 300_000, 1_000_000, true_return), ("mujoco",)),
     "DoorKey": (_outside("DoorKey", 60_000, 300_000), ("minigrid",)),
-    "MetaWorldReach": (_outside("MetaWorldReach", 300_000, 600_000), ("metaworld",)),
+    "MetaWorldReach": (_outside("MetaWorldReach", 300_000, 1_000_000), ("metaworld",)),
 }
 UNSEEN = {
     "Walker2d": (_outside("Walker2d", 300_000, 1_000_000, true_return), ("mujoco",)),
@@ -116,10 +117,34 @@ UNSEEN = {
     "MetaWorldButton": (_outside("MetaWorldButton", 300_000, 600_000), ("metaworld",)),
 }
 """Tasks that were first run after the defaults had been frozen. ``first_unseen.csv`` keeps those rows."""
-_ADAPTED = {"PickPlace": (), "FetchPickPlace": ("gymnasium_robotics",)} | {
+UNSEEN_AGAIN = {
+    "HalfCheetah": (_outside("HalfCheetah", 300_000, 1_000_000, true_return), ("mujoco",)),
+    "InvertedDoublePendulum": (_outside("InvertedDoublePendulum", 300_000, 300_000, true_return), ("mujoco",)),
+    "Acrobot": (_outside("Acrobot", 300_000, 300_000), ()),
+    "RedBlueDoors": (_outside("RedBlueDoors", 60_000, 300_000), ("minigrid",)),
+    "MetaWorldWindow": (_outside("MetaWorldWindow", 300_000, 600_000), ("metaworld",)),
+}
+"""The same, after the defaults had been changed for those and frozen again."""
+
+ADAPTED = {"FetchPickPlace": ("gymnasium_robotics",)} | {
     f"MetaWorld{name}": ("metaworld",) for name in ("PickPlace", "Drawer", "Door")
 }
-_ADAPTING = {f"{variant}+adapt": 3 for variant in ("oirl", "no-actions", "oirl-1")}
+ADAPTED_UNSEEN = {f"MetaWorld{name}": ("metaworld",) for name in ("Push", "Faucet", "Peg")}
+_ADAPTING = dict.fromkeys((OURS, "no-actions+adapt", "oirl-1+adapt", WITHOUT_REWARD), 3)
+_ADAPT_JOBS = [
+    job
+    for name, modules in (ADAPTED | ADAPTED_UNSEEN).items()
+    for job in AdaptProtocol(**vars(_outside(name, 75_000, 150_000))).jobs(_ADAPTING | dict.fromkeys(PEERS, 3), modules)
+] + [
+    job
+    for source, task, steps, measure in (
+        ("Ant", "AmputatedAnt", 1_000_000, true_return),
+        ("AntMaze", "AmputatedAntMaze", 2_500_000, success),
+    )
+    for job in AdaptProtocol(f"oirl/{source}-v0", {task: f"oirl/{task}-v0"}, 300_000, steps // 3, measure).jobs(
+        {OURS: 3, WITHOUT_REWARD: 3}
+    )
+]
 _IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
 _ON_EVERY_TASK = dict.fromkeys((TRUE_REWARD, "oirl", "oirl-1", "airl", "airl-cloned", "constant", "near-end"), 3)
 _ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cloning", "network"), 3)
@@ -127,7 +152,11 @@ _ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cl
 _relative = partial(Suite, draw=_draw_curves, reference=TRUE_REWARD, rescore=share_of_true_reward)
 SUITES = {
     "outside": _relative(
-        [job for protocol, modules in (OUTSIDE | UNSEEN).values() for job in protocol.jobs(_ON_EVERY_TASK, modules)],
+        [
+            job
+            for protocol, modules in (OUTSIDE | UNSEEN | UNSEEN_AGAIN).values()
+            for job in protocol.jobs(_ON_EVERY_TASK, modules)
+        ],
         "mean",
     ),
     "gait": _relative(_GAIT.jobs(_with_baselines(5))),
@@ -135,10 +164,7 @@ SUITES = {
     "mazes": Suite(
         _maze_jobs("Maze", 1_200_000, 2_500_000) + _maze_jobs("Push", 1_200_000, 2_000_000), "mean", _draw_curves
     ),
-    "adapt": Suite(
-        [job for name, modules in _ADAPTED.items() for job in _outside(name, 75_000, 150_000).jobs(_ADAPTING, modules)],
-        "mean",
-    ),
+    "adapt": Suite(_ADAPT_JOBS, "mean"),
     "imitation": Suite([job for protocol in _IMITATION for job in protocol.jobs({"oirl-4": 3})]),
     "ablation": _relative(
         [job for name in ("PickPlace", "PointGoal", "Reacher", "Hopper") for job in OUTSIDE[name][0].jobs(_ABLATIONS)],

@@ -19,6 +19,7 @@ ANTS = {name: {"body": body} for name, body in _BODIES.items()} | {
     name + maze: {"body": body, "maze": maze} for maze in MAZES for name, body in (_BODIES | {"Point": "point"}).items()
 }
 """The arguments of each task that runs on ``AntVecEnv``."""
+_WITHOUT_GOAL = ("Hopper", "Walker2d", "Swimmer", "HalfCheetah", "InvertedDoublePendulum")
 OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
     "PickPlace": ("pick_place", 60, {}),
     "PointGoal": ("point_goal", 200, {}),
@@ -31,10 +32,16 @@ OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
     "MetaWorldReach": ("meta_world", 100, {"name": "reach"}),
     "MetaWorldButton": ("meta_world", 150, {"name": "button-press"}),
     "MetaWorldPickPlace": ("meta_world", 150, {"name": "pick-place"}),
-    "MetaWorldDrawer": ("meta_world", 150, {"name": "drawer-open"}),
-    "MetaWorldDoor": ("meta_world", 150, {"name": "door-open", "once": True}),  # Its expert opens it too far.
+    "MetaWorldDrawer": ("meta_world", 150, {"name": "drawer-open", "delay": 2}),
+    "MetaWorldDoor": ("meta_world", 150, {"name": "door-open", "once": True, "inertia": 0.5}),  # It opens too far.
+    "MetaWorldWindow": ("meta_world", 150, {"name": "window-open"}),
+    "MetaWorldPush": ("meta_world", 150, {"name": "push", "inertia": 0.5}),
+    "MetaWorldFaucet": ("meta_world", 150, {"name": "faucet-open", "delay": 2}),
+    "MetaWorldPeg": ("meta_world", 150, {"name": "peg-insert-side"}),
+    "RedBlueDoors": ("mini_grid", 720, {"name": "RedBlueDoors-6x6"}),
+    "Acrobot": ("acrobot", 200, {}),
     "FetchPickPlace": ("fetch", 50, {"name": "PickAndPlace"}),
-    **{name: ("walker", 1000, {"name": name}) for name in ("Hopper", "Walker2d", "Swimmer")},
+    **{name: ("walker", 1000, {"name": name}) for name in _WITHOUT_GOAL},
 }
 """For each task that also comes as ``<name>-Changed``: its function in ``outside``, time limit and arguments."""
 
@@ -52,9 +59,14 @@ for _name, (_function, _limit, _arguments) in OUTSIDE.items():
     _register(f"{_name}-Changed", f"outside:{_function}", _limit, changed=True, **_arguments)
 
 
+def has_own_venv(env_id: str) -> bool:
+    """Whether a task is one of the ants'."""
+    return env_id in {f"oirl/{name}-v0" for name in ANTS}
+
+
 def make_venv(env_id: str, n_envs: int, seed: int | None = None) -> VecEnv:
     """Copies of any registered task. The ants run on ``AntVecEnv``, with as many threads as PyTorch has."""
-    if env_id in {f"oirl/{name}-v0" for name in ANTS}:
+    if has_own_venv(env_id):
         from imitation_oirl.envs.ants import AntVecEnv
 
         return AntVecEnv(env_id, n_envs, seed, min(n_envs, th.get_num_threads()))

@@ -28,6 +28,8 @@ def steps_to_face(world: Any, kind: str) -> dict[Pose, int]:
 
     def kind_at(x: int, y: int) -> str | None:
         cell = world.grid.get(x, y)
+        if cell is not None and cell is getattr(world, "blue_door", None) and not world.red_door.is_open:
+            return "wall"  # Its turn has not come.
         return None if cell is None or getattr(cell, "is_open", False) else cell.type
 
     poses = itertools.product(range(world.width), range(world.height), range(4))

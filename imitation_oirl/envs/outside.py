@@ -26,6 +26,24 @@ class Rewired(gym.ActionWrapper):
         return self._wiring[action] if self._wiring.ndim == 1 else (self._wiring @ action).astype(np.float32)
 
 
+class Sluggish(gym.ActionWrapper):
+    """Actions take effect ``delay`` steps late, and the share ``inertia`` of the last one lingers."""
+
+    def __init__(self, env: gym.Env, delay: int, inertia: float) -> None:
+        super().__init__(env)
+        self._delay, self._inertia = delay, inertia
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._acting = np.zeros(self.action_space.shape or (), np.float32)
+        self._waiting = [self._acting] * self._delay
+        return self.env.reset(**kwargs)
+
+    def action(self, action: Any) -> Any:
+        self._waiting.append(np.array(action, np.float32))
+        self._acting = self._inertia * self._acting + (1 - self._inertia) * self._waiting.pop(0)
+        return self._acting
+
+
 class _Scored(gym.Wrapper):
     """Reports ``succeeded(obs, reward, terminated)`` as ``is_success``."""
 
@@ -93,11 +111,21 @@ def mini_grid(name: str, changed: bool = False, **kwargs: Any) -> gym.Env:
     return _Scored(Rewired(env, [1, 0, 2, 5, 4, 3, 6]) if changed else env, lambda _, reward, __: reward > 0)
 
 
+def acrobot(changed: bool = False, **kwargs: Any) -> gym.Env:
+    """Succeeds by swinging up. Changed: a second link 1.5 times as heavy, and the motor reversed."""
+    env: Any = gym.make("Acrobot-v1", **kwargs).unwrapped
+    env.LINK_MASS_2 *= 1.5 if changed else 1.0
+    return _Scored(Rewired(env, [2, 1, 0]) if changed else env, lambda _, __, terminated: terminated)
+
+
 def fetch(name: str, changed: bool = False, **kwargs: Any) -> gym.Env:
-    """A Fetch task with its dense reward. Changed: controls that are turned and 0.7 times as strong."""
+    """A Fetch task with its dense reward. Changed: turned controls, 0.7 times as strong, and a block twice as heavy."""
     import gymnasium_robotics  # noqa: F401
 
-    env = gym.make(f"Fetch{name}Dense-v4", **kwargs).unwrapped
+    env: Any = gym.make(f"Fetch{name}Dense-v4", **kwargs).unwrapped
+    if changed and env.has_object:
+        env.model.body("object0").mass *= 2
+        env.model.body("object0").inertia *= 2
     return _turned(env, [0.7, 0.7, 0.7, 1]) if changed else env
 
 
@@ -129,13 +157,14 @@ class _MetaWorld(gym.Env):
         return obs.astype(np.float32), reward, False, False, {"is_success": self._succeeded}
 
 
-def meta_world(name: str, changed: bool = False, once: bool = False) -> gym.Env:
-    """Success counts at the last step, or with ``once`` at any. Changed: turned controls, 0.7 times as strong."""
-    return _turned(_MetaWorld(name, once), [0.7, 0.7, 0.7, 1]) if changed else _MetaWorld(name, once)
+def meta_world(name: str, changed: bool = False, once: bool = False, delay: int = 0, inertia: float = 0.0) -> gym.Env:
+    """Success counts at the last step, or with ``once`` at any. Changed: turned, weaker and ``Sluggish`` controls."""
+    env = _MetaWorld(name, once)
+    return _turned(Sluggish(env, delay, inertia), [0.7, 0.7, 0.7, 1]) if changed else env
 
 
 def walker(name: str, changed: bool = False, **kwargs: Any) -> gym.Env:
-    """Hopper, Walker2d or Swimmer. Changed: 1.5 times the mass, and the last motor reversed."""
+    """One of Gymnasium's MuJoCo tasks that have no goal. Changed: 1.5 times the mass, and the last motor reversed."""
     env = heavy(name, 1.5 if changed else 1.0, **kwargs)
     gains = np.ones_like(env.action_space.sample())
     gains[-1] = -1

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from imitation.data.types import TrajectoryWithRew, maybe_wrap_in_dictobs
 
+from imitation_oirl.envs import OUTSIDE
 from imitation_oirl.envs.grid_planner import plan_step
 from sb3_options import batches
 
@@ -31,6 +32,10 @@ def _lander(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
     from gymnasium.envs.box2d.lunar_lander import heuristic
 
     return heuristic(env, obs), 0
+
+
+def _acrobot(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    return 2 * int(obs[5] > obs[4]), 0  # It pumps energy into the swing.
 
 
 def _fetch_reach(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
@@ -58,11 +63,10 @@ SCRIPTS: dict[str, Script] = {
     "oirl/FetchReach-v0": _fetch_reach,
     **{f"oirl/{name}-v0": _lander for name in ("Lander", "LanderContinuous")},
     "oirl/FetchPickPlace-v0": _fetch_pick_place,
-    **{f"oirl/MetaWorld{name}-v0": _meta_world for name in ("Reach", "Button", "PickPlace", "Drawer", "Door")},
-    **{
-        f"oirl/{name}-v0": plan_step
-        for name in ("DoorKey", "Unlock", "LavaCrossing-M", "LavaCrossing-R", "FlowerMaze-R", "FlowerMaze-T")
-    },
+    "oirl/Acrobot-v0": _acrobot,
+    **{f"oirl/{name}-v0": _meta_world for name in OUTSIDE if name.startswith("MetaWorld")},
+    **{f"oirl/{name}-v0": plan_step for name in ("DoorKey", "Unlock", "RedBlueDoors")},
+    **{f"oirl/{name}-v0": plan_step for name in ("LavaCrossing-M", "LavaCrossing-R", "FlowerMaze-R", "FlowerMaze-T")},
 }
 
 

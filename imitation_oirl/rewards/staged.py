@@ -12,7 +12,7 @@ from imitation_oirl.rewards.exported import ExportedReward
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
 from imitation_oirl.rewards.readings import Readings
-from imitation_oirl.rewards.stages import GoalTest, Stage, ending_level, part_of, stage_shares
+from imitation_oirl.rewards.stages import GoalTest, Stage, ending_level, level_of, part_of, stage_shares
 
 _LEAST_GOAL_STEPS = 99.0
 """The goal is worth this many steps even under a shorter horizon, so that a learner with gamma 0.99 seeks it too."""
@@ -45,6 +45,11 @@ class StageHeads(Heads):
         tests = [stage.test(readings, own) for stage, own in zip(self.stages, logits, strict=True)]
         return th.stack(tests, 1), th.stack(gains, 1)
 
+    def level(self, readings: th.Tensor) -> th.Tensor:
+        """0 at the start, and 1 where the demonstrations end, (B,)."""
+        last = self.stages[-1]
+        return level_of(stage_shares(*self(readings)), (last.top - last(readings)) / last.whole_span)
+
 
 class StagedReward(ExportedReward):
     """A step earns the level of the state that it leads to: 0 at the start, and 1 where the demonstrations end."""
@@ -54,7 +59,7 @@ class StagedReward(ExportedReward):
     def _unscaled(self, state: Any, next_state: Any, terminated: th.Tensor) -> th.Tensor:
         heads, spec, ended = self.heads, self.spec, terminated > 0
         after = heads.readings(next_state)
-        level = stage_shares(*heads(after)).sum(1)
+        level = heads.level(after)
         if heads.goal is not None:
             level = level + heads.goal.bonus(after)
         if spec.absorbing and ended.any():
@@ -75,16 +80,17 @@ class StagedReward(ExportedReward):
         return self.scale * self._unscaled(self.prepare_obs(state), self.prepare_obs(next_state), ended).cpu().numpy()
 
     def option_gaps(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
-        logits, gains = self.heads(self.heads.readings(next_state))
-        return self.scale * (gains - stage_shares(logits, gains).sum(1, keepdim=True))
+        readings = self.heads.readings(next_state)
+        return self.scale * (self.heads(readings)[1] - self.heads.level(readings)[:, None])
 
     @th.no_grad()
     def locate(self, obs: Any) -> tuple[np.ndarray, np.ndarray]:
         """For raw observations: their levels (B,), and the stage that each is working on, counted from 0."""
-        logits, gains = self.heads(self.heads.readings(self.prepare_obs(obs)))
+        readings = self.heads.readings(self.prepare_obs(obs))
+        logits = self.heads(readings)[0]
         passed = (logits > 0) * th.arange(1, self.n_heads + 1, device=logits.device)
         stages = passed.amax(1).clamp(max=self.n_heads - 1)
-        return stage_shares(logits, gains).sum(1).cpu().numpy(), stages.cpu().numpy()
+        return self.heads.level(readings).cpu().numpy(), stages.cpu().numpy()
 
     @property
     def n_heads(self) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import torch as th
 from torch import nn
 
-LAST_STAGE_WEIGHT, _HEADROOM = 2.0, 0.25
+LAST_STAGE_WEIGHT, _HEADROOM, _DIRECT_SHARE = 2.0, 0.25, 0.25
 _SURE = 6.0
 GOAL_LEVEL, _PRECISION_BONUS = 2.0, 0.5
 _MARGIN_WITH_GOAL, _MARGIN_WITHOUT_GOAL = 0.05, 0.3
@@ -42,6 +42,17 @@ def stage_shares(logits: th.Tensor, gains: th.Tensor) -> th.Tensor:
     earlier = (done + (begun - done) * gains.clamp(max=1))[:, :-1]
     last = LAST_STAGE_WEIGHT * (begun * gains)[:, -1:]
     return th.cat([earlier, last], 1) / (earlier.shape[1] + LAST_STAGE_WEIGHT)
+
+
+def level_of(shares: th.Tensor, remaining: th.Tensor) -> th.Tensor:
+    """3/4 of the ``stage_shares``' sum, and 1/4 of 1 - ``remaining``: the last stage's shortfall from the very start.
+
+    That quarter slopes towards the end in every stage. So a learner does not drift off in whatever its present stage
+    leaves free, and a stage that is stricter than the task does not hide the rest. One stage needs none.
+    """
+    if shares.shape[1] == 1:
+        return shares[:, 0]
+    return th.lerp(shares.sum(1), 1 - remaining.clamp(max=2), _DIRECT_SHARE)
 
 
 def ending_level(level: th.Tensor, at_goal: th.Tensor | None) -> th.Tensor:
@@ -96,7 +107,8 @@ class Stage(Terms):
         floor: The least that each weight may be, (3 P,).
         price: What a unit of each weight costs in the fit, (3 P,). Those that may not be used cost infinitely much.
         top: The usual logit at the stage's end.
-        span: How much lower it is at the start.
+        span: How much lower it is at the stage's start.
+        whole_span: The same at the episodes' start.
         bend: See ``stage_gain``.
         switch: A reading, its value before the stage is done, and its value from then on; or zeros. With a switch,
             that alone is the test. The logit then leads to where it is flipped, which earns half of the stage.
@@ -110,6 +122,7 @@ class Stage(Terms):
     bias: th.Tensor
     top: th.Tensor
     span: th.Tensor
+    whole_span: th.Tensor
     bend: th.Tensor
     switch: th.Tensor
 

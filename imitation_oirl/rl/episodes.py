@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
-from imitation.data.types import TrajectoryWithRew, maybe_wrap_in_dictobs
+from imitation.data.types import Trajectory, TrajectoryWithRew, maybe_wrap_in_dictobs
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
@@ -128,7 +128,13 @@ class CutOff(VecEnvWrapper):
         return obs, rewards, np.ones(self.num_envs, bool), infos
 
 
-def run_bounded(policy: Any, venv: VecEnv, n_episodes: int, max_steps: int) -> list[TrajectoryWithRew]:
+def run_bounded(policy: Any, venv: VecEnv, n_episodes: int, max_steps: int) -> Rollouts:
     """At least ``n_episodes`` of a policy's likeliest actions, which time out after ``max_steps`` at the latest."""
     bounded, n_rounds = CutOff(venv, max_steps), math.ceil(n_episodes / venv.num_envs)
-    return [episode for _ in range(n_rounds) for episode in run_policy(policy, bounded, venv.num_envs).episodes]
+    rounds = [run_policy(policy, bounded, venv.num_envs) for _ in range(n_rounds)]
+    return Rollouts([x for own in rounds for x in own.episodes], [x for own in rounds for x in own.successes])
+
+
+def without_rewards(rollouts: Rollouts) -> list[Trajectory]:
+    """The episodes as a learner may see them."""
+    return [Trajectory(x.obs, x.acts, None, x.terminal) for x in rollouts.episodes]

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.demos.environment import find_time_limit
 from imitation_oirl.rewards import ExportedReward
+from imitation_oirl.rl.landmarks import Landmarks
 from sb3_options import OptionPPO
 from sb3_options.layers import is_symbolic_grid
 
@@ -94,8 +95,10 @@ def learner_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
             "log_std_init": -0.5 - math.log(max(1, spaces.flatdim(venv.action_space) / 4)) / 2,
             "critic_activation_fn": th.nn.ReLU,
         },
-        **changes,
     }
+    if is_symbolic_grid(venv.observation_space):
+        settings["policy_kwargs"] |= {"features_extractor_class": Landmarks, "activation_fn": th.nn.ReLU}
+    settings |= changes
     size = settings["n_steps"] * venv.num_envs
     settings.setdefault("batch_size", min(n for n in range(min(size, 256), size + 1) if size % n == 0))
     return settings

@@ -1,6 +1,5 @@
 """Carrying a run's skills to a changed task, into a run folder."""
 
-import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from imitation_oirl.rewards import with_reward
 from imitation_oirl.runs import checkpoints, learners, transferring, writing
 from imitation_oirl.runs.config import values
 from imitation_oirl.runs.config.settings import AdaptSettings, given_settings, trust_modules_in
-from imitation_oirl.runs.environments import inherited, make_venv
+from imitation_oirl.runs.environments import inherited, training_venv
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.store import files
 from sb3_options import OptionPPO
@@ -40,7 +39,7 @@ def adapt(
         return run
     if run is not None:
         own = run.settings
-        with writing.locked(run.path), contextlib.closing(make_venv(own, own.n_envs, own.seed)) as venv:
+        with writing.locked(run.path), training_venv(own) as venv:
             saved: Any = run.has(files.MODEL) and run.model(own.device, with_reward(venv, run.reward()))
             _adapt(run, Adapter(venv, run.demos(), run.reward(), saved or _model(own, venv, run)), progress_bar)
         return run
@@ -51,7 +50,7 @@ def adapt(
         raise ValueError(f"adapt clones options, so it needs OptionPPO and not {chosen.algo}.")
     chosen = learners.completed(chosen, origin.settings.n_options if origin.kind == "train" else 4)
     origin.check(files.REWARD, files.DEMOS)
-    with contextlib.closing(make_venv(chosen, chosen.n_envs or 1, chosen.seed)) as venv:
+    with training_venv(chosen) as venv:
         adapter = Adapter(venv, origin.demos(), origin.reward(), _model(chosen, venv, origin))
         with transferring.derived_run("adapt", origin, chosen, Path(out)) as run:
             _adapt(run, adapter, progress_bar)

@@ -1,15 +1,16 @@
 """Building the environment that some settings describe."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl import envs
 from imitation_oirl.demos.environment import raw_spaces
-from imitation_oirl.runs.config.settings import EnvSettings
+from imitation_oirl.rl.spreading import spread_venv
+from imitation_oirl.runs.config.settings import EnvSettings, RunSettings
 from imitation_oirl.runs.store import imports
 
 
@@ -29,8 +30,10 @@ def _wrapper(entry: str | dict[str, Any]) -> tuple[type[gym.Wrapper], dict[str, 
     return kind, kwargs
 
 
-def make_venv(settings: EnvSettings, n_envs: int, seed: int | None = None, render_mode: str | None = None) -> VecEnv:
-    """Copies of an environment, with raw observations and its own reward."""
+def make_venv(
+    settings: EnvSettings, n_envs: int, seed: int | None = None, render_mode: str | None = None, n_steps: int = 0
+) -> VecEnv:
+    """Copies of an environment, with raw observations and its own reward. For many ``n_steps``, on several cores."""
     wrappers = [_wrapper(entry) for entry in settings.wrappers]
     kwargs: dict[str, Any] = settings.env_kwargs | ({"render_mode": render_mode} if render_mode else {})
 
@@ -42,13 +45,18 @@ def make_venv(settings: EnvSettings, n_envs: int, seed: int | None = None, rende
         return env
 
     try:
-        if settings.env.startswith("oirl/") and not wrappers and not kwargs:
+        if envs.has_own_venv(settings.env) and not wrappers and not kwargs:
             return envs.make_venv(settings.env, n_envs, seed)
-        return make_vec_env(make, n_envs, seed)
+        return spread_venv(make, n_envs, seed, n_steps)
     except gym.error.UnregisteredEnv as error:
         raise ValueError(f"{error} If a module registers it, write module:{settings.env.split(':')[-1]}.") from error
     except (gym.error.Error, TypeError, ImportError, AssertionError) as error:
         raise ValueError(f"Cannot make {settings.env}: {error}") from error
+
+
+def training_venv(settings: RunSettings) -> contextlib.closing[VecEnv]:
+    """The copies that a run trains in."""
+    return contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed, n_steps=settings.steps))
 
 
 def inherited(source: EnvSettings, changes: Mapping[str, Any]) -> dict[str, Any]:

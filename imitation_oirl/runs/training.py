@@ -17,7 +17,7 @@ from imitation_oirl.rewards import save_reward
 from imitation_oirl.runs import checkpoints, learners, writing
 from imitation_oirl.runs.config import values
 from imitation_oirl.runs.config.settings import TrainSettings, given_settings, trust_modules_in
-from imitation_oirl.runs.environments import make_venv
+from imitation_oirl.runs.environments import make_venv, training_venv
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.store import files
 from sb3_options import OptionPPO
@@ -68,7 +68,7 @@ def train(
     if writing.nothing_left(run):
         return run
     own = run.settings
-    with writing.locked(run.path), contextlib.closing(make_venv(own, own.n_envs, own.seed)) as venv:
+    with writing.locked(run.path), training_venv(own) as venv:
         started = run.steps or run.has(files.TRAINER)
         trainer = run.trainer(own.device, venv) if started else new_trainer(own, venv, run.demos())[1]
         _train(run, trainer, progress_bar)
@@ -88,7 +88,7 @@ def start(settings: TrainSettings, demos: Sequence[Trajectory], path: Path, prog
     def save_inputs(path: Path) -> None:
         save_demos(path / files.DEMOS, demos)
 
-    with contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed)) as venv:
+    with training_venv(settings) as venv:
         settings, trainer = new_trainer(settings, venv, demos)
         facts = {"kind": "train", "demos_sha256": writing.fingerprint(demos), "reading_notes": reading_notes(demos)}
         with writing.new_run(path, settings, save_inputs, facts) as run:

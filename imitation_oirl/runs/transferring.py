@@ -22,7 +22,7 @@ from imitation_oirl.rl.logs import EpisodeLog
 from imitation_oirl.runs import checkpoints, learners, writing
 from imitation_oirl.runs.config import values
 from imitation_oirl.runs.config.settings import RunSettings, TransferSettings, given_settings, trust_modules_in
-from imitation_oirl.runs.environments import inherited, make_venv
+from imitation_oirl.runs.environments import inherited, make_venv, training_venv
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.store import files, imports
 from imitation_oirl.runs.verdicts import EVALUATION_SEED, judge_policy
@@ -70,7 +70,7 @@ def transfer(
     if writing.nothing_left(run):
         return run
     own = run.settings
-    with writing.locked(run.path), contextlib.closing(make_venv(own, own.n_envs, own.seed)) as venv:
+    with writing.locked(run.path), training_venv(own) as venv:
         if run.steps or run.has(files.MODEL):
             model = _reload(run, venv)
         else:
@@ -138,7 +138,7 @@ def start(
 ) -> Run:
     """Trains a new ``derived_run`` from ``transfer_settings``."""
     source.check(*_INPUTS, *[files.POLICY] * settings.from_policy)
-    with contextlib.closing(make_venv(settings, settings.n_envs or 1, settings.seed)) as venv:
+    with training_venv(settings) as venv:
         model = _new_learner(settings, venv, repaired or source.reward(), source)
         with derived_run("transfer", source, settings, path, repaired) as run:
             _learn(run, model, progress_bar)

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.algorithms.verdicts.judging import LEARNER, REWARD, Judgement, Verdict, examiner_for, judge_with
 from imitation_oirl.algorithms.verdicts.reward_check import check_reward
-from imitation_oirl.rl.episodes import PATIENCE, run_bounded
+from imitation_oirl.rl.episodes import PATIENCE, run_bounded, without_rewards
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.skills import LabelledDemos
 
@@ -21,8 +21,8 @@ _N_EPISODES = 32
 
 def tried_episodes(policy: Any, venv: VecEnv, demos: Sequence[Trajectory]) -> list[Trajectory]:
     """32 episodes of a policy's likeliest actions, without the environment's rewards."""
-    episodes = run_bounded(policy, venv, _N_EPISODES, PATIENCE * int(np.median([len(demo) for demo in demos])))
-    return [Trajectory(x.obs, x.acts, None, x.terminal) for x in episodes]
+    longest = PATIENCE * int(np.median([len(demo) for demo in demos]))
+    return without_rewards(run_bounded(policy, venv, _N_EPISODES, longest))
 
 
 def judge_episodes(run: Run, episodes: Sequence[Trajectory]) -> Judgement:
@@ -32,7 +32,8 @@ def judge_episodes(run: Run, episodes: Sequence[Trajectory]) -> Judgement:
 
 def judge_policy(run: Run, policy: Any, venv: VecEnv) -> Judgement:
     """The same for ``tried_episodes``."""
-    return judge_episodes(run, tried_episodes(policy, venv, run.demos()))
+    demos = run.demos()
+    return judge_with(examiner_for(run.reward(), demos), tried_episodes(policy, venv, demos))
 
 
 def verdict_of(run: Run) -> Verdict:

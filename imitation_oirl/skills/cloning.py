@@ -26,6 +26,13 @@ _MIN_STD = 0.05
 _STATISTICS_ROWS = 8192
 
 
+def keep_exploring(policy: OptionPolicy, least_std: float) -> None:
+    """Raises the noise to a share of the actions' reach. Cloning would drive it to 0, where PPO cannot go on."""
+    if isinstance(policy.action_dist, Gaussian) and not policy.use_sde:
+        low, high = policy.action_dist.bounds(policy.log_std)
+        policy.log_std.data.view(policy.n_options, -1).clamp_(min=(least_std * ((high - low) / 2).clamp(max=1)).log())
+
+
 class Cloner:
     """Fits an option policy to demonstrations. The critic is left alone."""
 
@@ -107,20 +114,12 @@ class Cloner:
             loss.backward()
             self.optimizer.step()
             losses.append(loss.detach())
-            self._keep_exploring()
+            keep_exploring(policy, _MIN_STD)
         self.optimizer.zero_grad()
         mean_loss = th.stack(losses).mean().item()
         if not math.isfinite(mean_loss):
             raise FloatingPointError("The cloning loss is not finite. Look for huge values in the demonstrations.")
         return mean_loss
-
-    def _keep_exploring(self) -> None:
-        """A deterministic expert would drive the deviations to 0, where PPO cannot go on."""
-        distribution = self.policy.action_dist
-        if isinstance(distribution, Gaussian) and not self.policy.use_sde:
-            low, high = distribution.bounds(self.policy.log_std)
-            floor = (_MIN_STD * ((high - low) / 2).clamp(max=1.0)).log()
-            self.policy.log_std.data.view(self.policy.n_options, -1).clamp_(min=floor)
 
     def _segmented_pairs(self, rows: np.ndarray) -> th.Tensor:
         """A first labelling, since EM cannot tell identical options apart: the skills that the rows fall into."""

@@ -9,10 +9,16 @@ from gymnasium import spaces
 from scipy import optimize
 
 from imitation_oirl.algorithms.stages.course import best_cut
-from imitation_oirl.algorithms.stages.fit import goal_test, logistic_loss, related_pairs, untrained_stage
+from imitation_oirl.algorithms.stages.fit import (
+    candidate_terms,
+    goal_test,
+    logistic_loss,
+    related_pairs,
+    untrained_stage,
+)
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.readings import Readings
-from imitation_oirl.rewards.stages import distances, ending_level, stage_gain, stage_shares
+from imitation_oirl.rewards.stages import distances, ending_level, level_of, stage_gain, stage_shares
 
 
 def test_distances_and_gains_by_hand():
@@ -31,6 +37,12 @@ def test_the_level_is_its_expectation_over_which_tests_pass(seed):
         gain = 0.2 + 0.8 * gains[at] if at else gains[0]
         expected += np.where(passed, chances, 1 - chances).prod() * (at + gain * (2 if at == 2 else 1)) / 4
     assert stage_shares(th.tensor(logits[None]), th.tensor(gains[None])).sum().item() == pytest.approx(expected)
+
+
+def test_a_quarter_of_the_level_leads_straight_to_the_end_if_there_are_several_stages():
+    shares, remaining = th.tensor([[0.25, 0.15], [0.0, 0.0], [0.0, 0.0]]), th.tensor([0.2, 1.0, 9.0])
+    np.testing.assert_allclose(level_of(shares, remaining), [0.3 + 0.2, 0, -0.25], atol=1e-6)
+    assert level_of(shares[:, :1], remaining).tolist() == [0.25, 0, 0]
 
 
 @pytest.mark.parametrize("has_goal", [False, True])
@@ -62,6 +74,18 @@ def placed(seed, unit=1.0):
     return done * th.tensor([1, 1, unit]), earlier * th.tensor([1, 1, unit])
 
 
+def stage_for(done, earlier):
+    measured = th.ones(done.shape[1], dtype=th.bool)
+    mix = candidate_terms(done, earlier, earlier, measured)
+    return untrained_stage(mix, done, earlier, earlier, earlier, [earlier], measured, ~measured, False)
+
+
+def test_a_repeated_column_shares_its_floor_with_its_copy():
+    done, earlier = placed(0)
+    twice = stage_for(*(states[:, [0, 0, 1, 2]] for states in (done, earlier))).floor
+    assert twice.count_nonzero() == 2 and twice.sum() == pytest.approx(stage_for(done, earlier).floor.sum())
+
+
 @pytest.mark.parametrize("unit", [1.0, 100.0, -0.1])
 def test_the_relation_is_found_in_any_unit(unit):
     mix = related_pairs(*placed(0, unit), th.ones(3, dtype=th.bool))
@@ -71,9 +95,7 @@ def test_the_relation_is_found_in_any_unit(unit):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_test_has_one_peak_whatever_its_weights(seed):
     done, earlier = placed(seed)
-    stage = untrained_stage(
-        done, earlier, [earlier], earlier, th.ones(3, dtype=th.bool), th.zeros(3, dtype=th.bool), False
-    )
+    stage = stage_for(done, earlier)
     assert stage.floor.nonzero().tolist() == [[11]]  # The distance of the fourth term: block - goal.
     stage.weights = th.rand(12)
     first, second = 5 * th.randn(2, 1000, 3)
@@ -83,9 +105,7 @@ def test_a_test_has_one_peak_whatever_its_weights(seed):
 def test_a_crash_that_stops_dead_is_no_landing():
     th.manual_seed(0)
     flying, landed = th.rand(500, 2), 1e-4 * th.randn(50, 2)  # Height and speed.
-    stage = untrained_stage(
-        landed, flying, [flying], flying, th.ones(2, dtype=th.bool), th.zeros(2, dtype=th.bool), False
-    )
+    stage = stage_for(landed, flying)
     skimming = flying * th.tensor([0.0, 1.0])
     test = goal_test(stage, (landed, landed), (th.cat([flying, skimming]),) * 2)
     assert test(landed, landed).all()

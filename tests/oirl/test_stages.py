@@ -5,6 +5,7 @@ import re
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -18,6 +19,7 @@ from imitation_oirl.envs.scripts import SCRIPTS, scripted_demos
 from imitation_oirl.report import reward_inputs
 from imitation_oirl.rewards import NetworkReward
 from imitation_oirl.rl.episodes import run_policy
+from imitation_oirl.rl.landmarks import Landmarks
 from sb3_options import OptionPPO
 
 QUICK = {"n_steps": 128, "n_epochs": 4, "learning_rate": 3e-3, "compile": False}
@@ -107,14 +109,15 @@ def test_an_ending_that_chance_reaches_now_and_then_needs_the_users_word():
         ("oirl/PointGoal-v0", 1, 0.98),
         ("oirl/LavaCrossing-M-v0", 1, 0.95),
         ("oirl/Ant-v0", 1, 0.986),
+        ("oirl/Swimmer-v0", 1, 0.999),
     ],
 )
 def test_the_stages_and_the_discount_come_from_the_demonstrations(task, n_stages, gamma):
-    trainer = OIRL(make_venv(task, 1), expert_demos(task, 30))
+    trainer = OIRL(make_venv(task, 1), expert_demos(task, 4 if "Swimmer" in task else 30))
     reward = trainer.reward_test
     assert reward.n_heads == n_stages
     assert reward.spec.gamma == trainer.gen_algo.gamma == new_learner(trainer.venv, reward).gamma
-    assert reward.spec.gamma == pytest.approx(gamma, abs=0.005)
+    assert reward.spec.gamma == pytest.approx(gamma, abs=min(0.005, (1 - gamma) / 2))
 
 
 @pytest.mark.parametrize("kind", [OptionPPO, PPO])
@@ -211,3 +214,42 @@ def test_a_gait_is_rewarded_for_its_speed_and_never_for_its_height(task, speed):
     reward = OIRL(make_venv(task, 1), expert_demos(task, 4)).reward_test
     assert reward.describe() == [f"The reward wants obs[{speed}] high."]
     assert reward.heads.stages[0].price.view(3, -1)[:2, 0].isinf().all()
+
+
+class WithLastFrame(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2 * env.observation_space.shape[0],), np.float32)
+
+    def reset(self, **kwargs):
+        self.last = None
+        return super().reset(**kwargs)
+
+    def observation(self, obs):
+        last, self.last = self.last, obs
+        return np.append(obs, obs if last is None else last)
+
+
+def test_no_stage_of_a_task_that_comes_to_rest_asks_for_a_speed_or_magnifies_what_moves_later():
+    def make():
+        return WithLastFrame(gym.make("oirl/PickPlace-v0"))
+
+    size = make().observation_space.shape[0] // 2
+    script = SCRIPTS["oirl/PickPlace-v0"]
+    demos = scripted_demos(make(), lambda env, obs, rng: script(env, obs[:size], rng), 30, 0)[0]
+    heads = learned(make_vec_env(make, 16, seed=0), demos, 12_000).reward_test.heads
+    hand = [index for index, name in enumerate(make().unwrapped.columns) if name.startswith("hand")]
+    states = th.tensor(np.concatenate([demo.obs for demo in demos]))
+    assert len(heads.stages) > 1
+    for stage in heads.stages:
+        assert not any((stage.mix[index] * stage.mix[index + size]).any() for index in hand)
+        assert stage.terms(states).square().mean(0).max() < 1.3
+
+
+def test_landmarks_give_each_codes_place_and_patterns_wherever_they_are():
+    grids = th.zeros(2, 9, 5, 1)
+    grids[0, 2, 2] = grids[1, 6, 2] = 1
+    features = Landmarks(spaces.Box(0, 2, (9, 5, 1), np.uint8))(grids)
+    assert th.equal(features[0, :32], features[1, :32])
+    assert features[:, 32:35].tolist() == [[1, 1, 0]] * 2
+    assert features[:, 37:].tolist() == [[-1, 0, 0, 0], [1, 0, 0, 0]]

@@ -94,6 +94,15 @@ def test_failures_are_placed_in_their_stage_and_blamed_on_the_learner(reward):
     assert "goal_" in lifting.reasons[1]
 
 
+def test_the_criteria_ask_where_the_object_ends_and_not_how_it_is_held(demos):
+    trainer = OIRL(make_venv("oirl/PickPlace-v0", 16, 0), demos, recipe=Recipe(cloning_updates=0))
+    trainer.train(2048, progress_bar=False)
+    reward = trainer.reward_test
+    names, criteria = reward.criteria.readings.names(reward.entry_names), reward.criteria
+    asked = [criteria.name(term, names)[0] for term in range(len(criteria.center))]
+    assert asked == [f"block_{axis} - goal_{axis}" for axis in "xyz"]
+
+
 def test_one_episode_or_a_mixed_result_is_unsure(reward, demos):
     assert judge(reward, demos[:1]).verdict == judge(reward, demos[:12] + only_lifts(8)).verdict == "unsure"
 

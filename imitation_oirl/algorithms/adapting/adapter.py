@@ -3,11 +3,13 @@
 import contextlib
 import copy
 import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch as th
+from imitation.data.types import Trajectory
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from tqdm.auto import tqdm
@@ -20,14 +22,14 @@ from imitation_oirl.rewards.returns import pay_rates
 from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
 from imitation_oirl.rewards.steps import plain
 from imitation_oirl.rl import presets, rollouts
-from imitation_oirl.rl.episodes import PATIENCE, run_bounded
+from imitation_oirl.rl.episodes import PATIENCE, run_bounded, without_rewards
 from imitation_oirl.rl.logs import EpisodeLog
 from imitation_oirl.skills import LabelledDemos
+from imitation_oirl.skills.cloning import keep_exploring
 from sb3_options import OptionPPO, batches
-from sb3_options.distributions import Gaussian
 
 DEFAULT_TIMESTEPS = 150_000
-_MOST_ROUNDS = 6
+MOST_ROUNDS = 6
 _N_EPISODES, _SOLVED = 16, 0.95
 _STEPS_PER_TRIAL_STEP = 6
 _EXPLORING_STD = 0.25
@@ -65,6 +67,7 @@ class Adapter:
         self.rng = np.random.default_rng(None if model.seed is None else [model.seed, model.num_timesteps])
         self.judgement: Judgement | None = None
         self._best: tuple[tuple[float, float], dict[str, th.Tensor]] | None = None
+        self._began = time.perf_counter()
         self._inverse: InverseModel | None = None
         self._trial_steps = _N_EPISODES * int(np.median(self.demos.lengths))
 
@@ -74,13 +77,17 @@ class Adapter:
         has_end = self.examiner is not None and not self.examiner.gives_shares
         return has_end and self.judgement is not None and self.judgement.estimate >= _SOLVED
 
-    def _episodes(self, most_steps: int) -> list[Any]:
-        n_rounds = math.ceil(_N_EPISODES / self.venv.num_envs)
+    def _episodes(self, most_steps: int) -> list[Trajectory]:
+        """A trial. What the environment thinks of it goes to the log alone."""
+        n_rounds, log = math.ceil(_N_EPISODES / self.venv.num_envs), self.model.logger
         longest = min(PATIENCE * int(np.median(self.demos.lengths)), most_steps // (n_rounds * self.venv.num_envs))
-        episodes = run_bounded(self.model, self.venv, _N_EPISODES, max(1, longest))
-        rounds = np.reshape([len(episode) for episode in episodes], (n_rounds, -1))
+        played = run_bounded(self.model, self.venv, _N_EPISODES, max(1, longest))
+        rounds = np.reshape([len(episode) for episode in played.episodes], (n_rounds, -1))
         self._count(int(rounds.max(1).sum()) * self.venv.num_envs)
-        return episodes
+        log.record_mean("adapt/true_return", np.mean([episode.rews.sum() for episode in played.episodes]))
+        if played.successes:
+            log.record_mean("adapt/success_rate", np.mean(played.successes))
+        return without_rewards(played)
 
     def _count(self, n_steps: int) -> None:
         self.model.num_timesteps += n_steps
@@ -96,7 +103,7 @@ class Adapter:
         if self._best is None or rank > self._best[0]:
             self._best, self.judgement = (rank, copy.deepcopy(self.model.policy.state_dict())), judgement
         self.model.logger.record("adapt/estimate", judgement.estimate)
-        self.model.logger.record("adapt/true_return", np.mean([episode.rews.sum() for episode in episodes]))
+        self.model.logger.record("adapt/seconds", time.perf_counter() - self._began)
         self.model.logger.dump(self.model.num_timesteps)
 
     def _carry_over(self, n_steps: int) -> None:
@@ -105,10 +112,8 @@ class Adapter:
         self._count(max(1, n_steps // self.venv.num_envs) * self.venv.num_envs)
 
     def _improve(self, n_steps: int, end: int) -> None:
-        policy = self.model.policy
-        if isinstance(policy.action_dist, Gaussian) and self._inverse is not None:  # A clone hardly explores.
-            low, high = policy.action_dist.bounds(policy.log_std)
-            policy.log_std.data.view(policy.n_options, -1)[:] = (_EXPLORING_STD * ((high - low) / 2).clamp(max=1)).log()
+        if self._inverse is not None:  # A clone hardly explores.
+            keep_exploring(self.model.policy, _EXPLORING_STD)
         self._inverse = None
         rollouts.learn_part(self.model, n_steps, end, EpisodeLog())
 
@@ -128,7 +133,7 @@ class Adapter:
         """Goes on until the task is solved or the model has had ``end`` steps. ``between`` follows each trial."""
         model, rollout = self.model, rollouts.rollout_size(self.model)
         round_steps = min(ROUND_STEPS, end // 4)
-        carried_until = min(end // 2, _MOST_ROUNDS * (round_steps + self._trial_steps))
+        carried_until = min(end // 2, MOST_ROUNDS * (round_steps + self._trial_steps))
         if model.num_timesteps:
             self._try(end)
         while not self.solved:

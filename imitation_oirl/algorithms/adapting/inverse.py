@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from imitation_oirl.rewards.layers import Encoder
-from imitation_oirl.rl.episodes import CutOff, run_policy
+from imitation_oirl.rl.episodes import CutOff, run_policy, without_rewards
 from imitation_oirl.rl.presets import policy_name
 from imitation_oirl.skills import LabelledDemos
 from imitation_oirl.skills.cloning import Cloner
@@ -152,8 +152,7 @@ def explore(policy: Any, venv: VecEnv, n_steps: int, rng: np.random.Generator) -
     explorer, episodes = Explorer(policy, venv, rng), list[Trajectory]()
     while n_steps > 0:
         bounded = CutOff(venv, n_steps)
-        played = run_policy(explorer, bounded, venv.num_envs).episodes
-        episodes += [Trajectory(x.obs, x.acts, None, x.terminal) for x in played]
+        episodes += (played := without_rewards(run_policy(explorer, bounded, venv.num_envs)))
         n_steps -= max(map(len, played))
     return episodes
 

@@ -2,13 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch as th
 from torch.nn import functional as F
 
-from imitation_oirl.algorithms.stages.fit import Examples, fit_weights, rms, untrained_stage
+from imitation_oirl.algorithms.stages.fit import (
+    Examples,
+    candidate_terms,
+    correlations,
+    fit_weights,
+    rms,
+    untrained_stage,
+)
 from imitation_oirl.rewards.stages import Stage
 
 _SAMPLES = 1000
@@ -19,6 +26,7 @@ _SELDOM, _FOLLOWS = 0.15, 0.8
 SHARP = 5.0
 """A term is an achievement if the expert gets it this many times nearer than it was."""
 _STRIDES, _SHORTEST_GAIT_HORIZON = 3, 50
+_STROKES, _LONGEST_HORIZON = 20, 1000
 _SHORTEST_DISCOUNT, LONGEST_DISCOUNT = 0.95, 0.995
 
 
@@ -31,16 +39,20 @@ class Course:
         lengths: Each episode's T, (E,).
         continuous: Which readings are measurements, (D,).
         cuts: The step at which each episode begins each stage, and then that at which it has done the last, (E, S + 1).
+        has_goals: Whether the episodes terminate at a goal.
         keeps_moving: Whether the expert neither terminates at a goal nor comes to rest, as in a gait.
         aimless: States of an untrained policy, once there are any, (M, D).
+        aimless_moves: The change that led to each of those, if it is known.
     """
 
     states: th.Tensor
     lengths: np.ndarray
     continuous: th.Tensor
     cuts: np.ndarray
+    has_goals: bool = False
     keeps_moving: bool = False
     aimless: th.Tensor | None = None
+    aimless_moves: th.Tensor | None = None
 
     @property
     def n_stages(self) -> int:
@@ -73,8 +85,7 @@ class Course:
         if not self.keeps_moving:
             return th.zeros_like(self.continuous)
         moves, values = (th.cat([x[1:] + sign * x[:-1] for x in self.episodes()]) for sign in (-1, 1))
-        moves, values = (F.normalize(x - x.mean(0), dim=0) for x in (moves, values))
-        return (moves.T @ values).fill_diagonal_(0).amax(1) < _FOLLOWS
+        return correlations(moves, values).fill_diagonal_(0).amax(1) < _FOLLOWS
 
     @functools.cached_property
     def switches(self) -> list[th.Tensor | None]:
@@ -116,13 +127,28 @@ class Course:
         start, end = self.cuts[:, stage : stage + 2].T
         return self.draw(start, start + (_EARLY_SHARE * (end - start)).astype(int), rng, among)
 
+    def _idle_speeds(self, stage: int, mix: th.Tensor, done: th.Tensor) -> th.Tensor:
+        """Which terms are rates of change that a stage must not ask for, (P,).
+
+        An earlier stage that ended at a speed would be undone by stopping. And to stay somewhere is to have no speed,
+        so asking for that too would only teach a learner not to explore. A goal may well ask for a soft landing.
+        """
+        is_last = stage == self.n_stages - 1
+        if self.aimless is None or self.aimless_moves is None or (is_last and (self.keeps_moving or self.has_goals)):
+            return th.zeros(mix.shape[1], dtype=th.bool)
+        speeds = correlations(self.aimless_moves, self.aimless @ mix).abs().amax(0) > _FOLLOWS
+        return speeds & ((done @ mix).mean(0).abs() < (done @ mix).std(0)) if is_last else speeds
+
     def untrained(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Stage:
         """``untrained_stage`` for one of the stages. Until ``aimless`` states are known, early ones stand in."""
         # Some simulators settle in their first step, whatever the action.
         starts = [self.at(np.minimum(1, self.lengths - 1)), self.at(self.cuts[:, stage])][: 1 + (stage > 0)]
         aimless = self.early(0, rng) if self.aimless is None else self.aimless
-        states = self.done(stage, rng, among), self.early(stage, rng, among)
-        untrained = untrained_stage(*states, starts, aimless, self.continuous, self.paces, self.keeps_moving)
+        done, early = self.done(stage, rng, among), self.early(stage, rng, among)
+        mix = candidate_terms(done, early, aimless, self.continuous)
+        mix = mix[:, ~self._idle_speeds(stage, mix, done)]
+        others = early, self.draw(self.cuts[:, 0], self.lengths + 1, rng, among), aimless
+        untrained = untrained_stage(mix, done, *others, starts, self.continuous, self.paces, self.keeps_moving)
         untrained.switch = untrained.switch if (switch := self.switches[stage]) is None else switch
         return untrained
 
@@ -149,13 +175,24 @@ class Course:
             horizon = arrival / 2
         return round(float(np.clip(1 - 1 / horizon, _SHORTEST_DISCOUNT, LONGEST_DISCOUNT)), 3)
 
+    def patience(self, level: Callable[[th.Tensor], th.Tensor]) -> float:
+        """The discount under which a gait earns far more than its best single stroke, as a swimmer's head flick.
+
+        A stroke gains as much as the running sum of the expert's ``level`` swings about its trend within a stride.
+        """
+        levels = level(self.episodes()[int(self.lengths.argmax())])
+        levels, stride = levels[len(levels) // 10 :], max(1, int(self.stride))
+        sums = (levels - levels.mean()).cumsum(0).unfold(0, stride, stride)
+        stroke = float((sums.amax(1) - sums.amin(1)).median() / levels.mean().clamp(min=0.1))
+        return round(1 - 1 / float(np.clip(_STROKES * stroke, 1, min(self.lengths.max(), _LONGEST_HORIZON))), 3)
+
 
 def single_stage(
     episodes: Sequence[th.Tensor], continuous: th.Tensor, has_goals: bool, rng: np.random.Generator
 ) -> Course:
     """The course with one stage. It is done at the goal, or else as soon as an episode is like its own end."""
     lengths = np.array([len(states) - 1 for states in episodes])
-    course = Course(th.cat(list(episodes)), lengths, continuous, np.column_stack([0 * lengths, lengths]))
+    course = Course(th.cat(list(episodes)), lengths, continuous, np.column_stack([0 * lengths, lengths]), has_goals)
     if has_goals:
         return course
     tails = lengths - lengths // 20

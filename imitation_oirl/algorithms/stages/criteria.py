@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from imitation.data.types import Trajectory
 
-from imitation_oirl.algorithms.stages.course import SHARP, Course
+from imitation_oirl.algorithms.stages.course import SHARP, Course, best_cut
 from imitation_oirl.algorithms.stages.fit import rms
 from imitation_oirl.algorithms.stages.learner import StageLearner
 from imitation_oirl.rewards import ExportedReward
@@ -20,6 +20,7 @@ _SHARE_OF_THE_WAY, _TOLERANCES = 0.25, 3.0
 _LEAST_LIMIT = 0.15
 """In units of how far off a term usually is. It keeps a move that is tiny by any other measure from counting."""
 _STEADY = 5.0
+_UNMOVED, _SELDOM, _SOON_AFTER = 1e-3, 0.25, 1.25
 _MOST_REPLAYED, _MOST_STEPS = 16, 20_000
 
 
@@ -33,7 +34,28 @@ def _achievements(course: Course, last: Stage) -> dict[str, th.Tensor]:
     way = th.stack([rms(last.terms(course.at(steps))) for steps in (course.cuts[:, 0], course.cuts[:, -2])]).amax(0)
     kept, limit = last.sharpness > SHARP, (_SHARE_OF_THE_WAY * way).maximum(_TOLERANCES * last.tolerance)
     limit = limit.clamp(min=_LEAST_LIMIT)
+    kept &= ~_means(course, last, kept, limit)
     return {"mix": last.mix[:, kept], "center": last.center[kept], "limit": limit[kept]}
+
+
+def _means(course: Course, last: Stage, achieved: th.Tensor, limit: th.Tensor) -> th.Tensor:
+    """Which terms are only the expert's way of moving some objects, so that another body may do without them.
+
+    An object's readings are those that an untrained policy seldom moves. What the expert has finished with its own body
+    soon after the objects have arrived, such as its grip, was a means. What it does later is part of the task.
+    """
+    if course.aimless_moves is None:
+        return th.zeros_like(achieved)
+    moved = (course.aimless_moves.abs() > _UNMOVED * course.states.std(0) + 1e-6).float().mean(0)
+    of_objects = achieved & (last.mix[moved > _SELDOM] == 0).all(0)
+    if not of_objects.any():
+        return th.zeros_like(achieved)
+    terms = [last.terms(states).abs() for states in course.episodes()]
+    arrived = [(own < _TOLERANCES * last.tolerance)[:, of_objects].all(1).numpy() for own in terms]
+    by_then = th.stack(
+        [own[min(int(_SOON_AFTER * best_cut(x)), len(x) - 1)] for own, x in zip(terms, arrived, strict=True)]
+    )
+    return ~of_objects & (by_then.median(0).values < limit)
 
 
 def _pace(course: Course, last: Stage, aimless: th.Tensor) -> dict[str, th.Tensor]:
@@ -52,7 +74,7 @@ def _pace(course: Course, last: Stage, aimless: th.Tensor) -> dict[str, th.Tenso
 def fit_criteria(learner: StageLearner) -> Criteria:
     """From what a learner of stages has read in the demonstrations. Their ``rates`` are still to be set."""
     heads, course = copy.deepcopy(learner.heads), learner.course
-    aimless = course.at(course.cuts[:, 0]) if learner.aimless is None else learner.aimless
+    aimless = course.at(course.cuts[:, 0]) if course.aimless is None else course.aimless
     last = heads.stages[-1]
     arrays = _pace(course, last, aimless) if course.keeps_moving else _achievements(course, last)
     lasts = course.keeps_moving or (heads.goal is None and not len(arrays["center"]))

@@ -10,7 +10,7 @@ from scipy import optimize, special
 from imitation_oirl.rewards.stages import GoalTest, Stage
 
 _SPARSITY = 0.01
-_FLOOR = 8.0
+_FLOOR, _SAME = 8.0, 0.97
 _PRICE_OF_BLUNTNESS = 30.0
 _PRICE_OF_SLOPES, _PRICE_OF_POSTURE = 3.0, 24.0
 _LEAST_LEAD = 0.3
@@ -37,6 +37,12 @@ def _spread(values: th.Tensor) -> th.Tensor:
     return values.std(0, correction=0)
 
 
+def correlations(first: th.Tensor, second: th.Tensor) -> th.Tensor:
+    """Of each column of ``first`` with each of ``second``. A constant one has 0 with all."""
+    first, second = (th.nn.functional.normalize(x - x.mean(0), dim=0, eps=1e-6) for x in (first, second))
+    return first.T @ second
+
+
 def related_pairs(done: th.Tensor, earlier: th.Tensor, continuous: th.Tensor) -> th.Tensor:
     """Differences (D, n) of two readings that vary together once a stage is done, as a block and its goal do.
 
@@ -45,8 +51,7 @@ def related_pairs(done: th.Tensor, earlier: th.Tensor, continuous: th.Tensor) ->
     """
     spread, overall = _spread(done), _spread(th.cat([earlier, done]))
     varies, free = continuous & (spread > 1e-3 * overall + 1e-8), spread > overall / 2
-    standardised = (done - done.mean(0)) / spread.clamp(min=1e-8)
-    correlation, ratio = standardised.T @ standardised / len(done), spread[:, None] / spread.clamp(min=1e-8)
+    correlation, ratio = correlations(done, done), spread[:, None] / spread.clamp(min=1e-8)
     alike = ratio.log().abs() < 0.29
     agrees = correlation.square() > th.where(alike, 0.7, 0.98)
     strength = (correlation.abs() * (agrees & varies & varies[:, None] & (free | free[:, None]))).triu(1)
@@ -59,11 +64,19 @@ def related_pairs(done: th.Tensor, earlier: th.Tensor, continuous: th.Tensor) ->
     return mix
 
 
+def candidate_terms(done: th.Tensor, earlier: th.Tensor, aimless: th.Tensor, continuous: th.Tensor) -> th.Tensor:
+    """The readings that vary, and the ``related_pairs`` among them, (D, P)."""
+    varies = _spread(th.cat([earlier, aimless, done])) > 1e-5 * (rms(done) + 1e-3)
+    return th.cat([th.eye(len(varies))[:, varies], related_pairs(done, earlier, continuous & varies)], 1)
+
+
 def untrained_stage(
+    mix: th.Tensor,
     done: th.Tensor,
     earlier: th.Tensor,
-    starts: Sequence[th.Tensor],
+    anywhere: th.Tensor,
     aimless: th.Tensor,
+    starts: Sequence[th.Tensor],
     continuous: th.Tensor,
     paces: th.Tensor,
     keeps_moving: bool,
@@ -76,18 +89,18 @@ def untrained_stage(
     reward is made of slopes, which go on rewarding a body that can do better.
 
     Args:
+        mix: The ``candidate_terms``.
         done: Demonstrated states in which the stage is done.
         earlier: Ones from early in the stage.
-        starts: Each episode's first state, and perhaps each one's first state of this stage.
+        anywhere: Ones from all stages. What moves only later must not have so small a unit that it undoes this one.
         aimless: States of an untrained policy.
+        starts: Each episode's first state, and perhaps each one's first state of this stage.
         continuous: Which readings are measurements, (D,).
         paces: Which may have slopes, (D,).
         keeps_moving: Whether the expert never comes to rest.
     """
-    varies = _spread(th.cat([earlier, aimless, done])) > 1e-5 * (rms(done) + 1e-3)
-    mix = th.cat([th.eye(len(varies))[:, varies], related_pairs(done, earlier, continuous & varies)], 1)
     center = (done @ mix).median(0).values if mix.numel() else mix[0]
-    unit = th.stack([rms(states @ mix - center) for states in (aimless, earlier, done)]).amax(0) + 1e-8
+    unit = th.stack([rms(states @ mix - center) for states in (aimless, earlier, done, anywhere)]).amax(0) + 1e-8
     mix, center = mix / unit, center / unit
 
     spread = th.tensor(np.quantile((done @ mix - center).abs(), 0.8, axis=0), dtype=th.float32) / 1.28
@@ -100,10 +113,12 @@ def untrained_stage(
     price = 1 + _PRICE_OF_BLUNTNESS / sharpness.clamp(min=1) ** 2
     lead = ((done.mean(0) - starts[0].mean(0)) @ mix).abs() * ((mix != 0).sum(0) == 1) * (mix[~paces] == 0).all(0)
     slopes = th.where(lead > _LEAST_LEAD * max(lead.tolist(), default=0), _PRICE_OF_SLOPES, th.inf)
-    floor = th.cat([nothing, nothing, _FLOOR * evidence * measured])
+    evidence, seen = evidence * measured, th.cat([earlier, aimless]) @ mix
+    copies = (correlations(seen, seen).abs() > _SAME).float() @ evidence  # Such as a stacked frame's.
+    floor = th.cat([nothing, nothing, _FLOOR * evidence / copies.clamp(min=1)])
     arrays = {"mix": mix, "center": center, "tolerance": spread + 0.002, "sharpness": sharpness}
     arrays |= {"price": th.cat([slopes, slopes, price * (_PRICE_OF_POSTURE if keeps_moving else 1)])}
-    numbers = {"bias": 0.0, "top": 0.0, "span": 1.0, "bend": 1.0}
+    numbers = {"bias": 0.0, "top": 0.0, "span": 1.0, "whole_span": 1.0, "bend": 1.0}
     return Stage(arrays | {"floor": floor, "weights": floor} | {name: th.tensor(x) for name, x in numbers.items()})
 
 

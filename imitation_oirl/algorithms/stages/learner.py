@@ -29,6 +29,7 @@ _STEPS_PER_FIT = 8192
 _KEPT_PER_ROUND, _CAPACITY, _DRAWN = 256, 8192, 2000
 _PAIRS = 1000
 _PRICE_OF_A_KNOWN_FAULT, _LEAST_LOSS, _MOST_GROWTH = 5.0, 0.3, 10.0
+_FOUND = ("cuts", "keeps_moving", "aimless", "aimless_moves")
 _BUFFERS = ("states", "windows", "failures")
 
 
@@ -71,15 +72,6 @@ class StageLearner:
             [self.read(x) for x in observed], self.readings.continuous, spec.has_goals, self._rng()
         )
 
-    @property
-    def aimless(self) -> th.Tensor | None:
-        """The states of the first agent that started cold, in its first round."""
-        return self.course.aimless
-
-    @aimless.setter
-    def aimless(self, states: th.Tensor | None) -> None:
-        self.course = dataclasses.replace(self.course, aimless=states)
-
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.n_fits, self.new_steps])
 
@@ -100,8 +92,14 @@ class StageLearner:
 
     @property
     def discount(self) -> float:
-        """The course's, unless the episodes are short only because they fail."""
-        return LONGEST_DISCOUNT if self._always_fails else self.course.discount
+        """The course's; or more if the episodes are short only because they fail, or if a gait's reward swings."""
+        if self._always_fails:
+            return LONGEST_DISCOUNT
+        return (
+            max(self.course.discount, self.course.patience(self.heads.level))
+            if self.course.keeps_moving
+            else self.course.discount
+        )
 
     @property
     def heads(self) -> StageHeads:
@@ -133,8 +131,8 @@ class StageLearner:
         episodes = rng.integers(len(course.lengths), size=_DRAWN)
         steps = rng.integers(np.maximum(1, course.lengths[episodes] - 1))
         others = course.at(steps, episodes), course.at(steps + known, episodes)
-        if self.aimless is not None:
-            others = th.cat([others[0], self.aimless]), th.cat([others[1], self.aimless])
+        if course.aimless is not None:
+            others = th.cat([others[0], course.aimless]), th.cat([others[1], course.aimless])
         endings = course.at(course.lengths - 1), course.at(course.lengths - 1 + known)
         return goal_test(last or course.untrained(course.n_stages - 1, rng), endings, others)
 
@@ -149,8 +147,10 @@ class StageLearner:
     def observe(self, steps: Steps, n_envs: int) -> None:
         """Takes in an agent's round, time by time, as negatives. Every so many steps it fits the reward again."""
         states, rng = self.read(steps.obs), self._rng()
-        if is_first := self.aimless is None:
-            self.aimless = states[rng.permutation(len(states))[:_CAPACITY]]
+        if is_first := self.course.aimless is None:
+            rows = rng.permutation(len(states))[:_CAPACITY]
+            after = self.read(steps.take(rows).next_obs)
+            self.course = dataclasses.replace(self.course, aimless=after, aimless_moves=after - states[rows])
             self._heads = self._untrained_heads()
         heads, by_time = self.heads, states.view(-1, n_envs, states.shape[1])
         window = min(self._window, len(by_time))
@@ -183,7 +183,8 @@ class StageLearner:
         """Fits the reward to reject where some episodes end up, and to accept where others do. Both are readings."""
         rng, states = self._rng(), th.cat(list(failures))
         if self._heads is None:
-            self.aimless = th.cat([self.course.early(0, rng), states[rng.integers(len(states), size=_PAIRS)]])
+            aimless = th.cat([self.course.early(0, rng), states[rng.integers(len(states), size=_PAIRS)]])
+            self.course = dataclasses.replace(self.course, aimless=aimless)
             self._heads = self._untrained_heads()
         last = self._heads.stages[-1]
         last.price = last.price.where(last.price.isinf(), last.price.clamp(max=_PRICE_OF_A_KNOWN_FAULT))
@@ -245,9 +246,10 @@ class StageLearner:
             fit_weights(stage, [Examples(shown, 1, 2.0), Examples(agents, -1, 1.0), *extra])
 
             start_logit = stage(start).quantile(0.1 if index else 0.5)
-            if index == 0 and self.aimless is not None and not course.keeps_moving:
-                start_logit = start_logit.minimum(stage(self.aimless).median())
+            if index == 0 and course.aimless is not None and not course.keeps_moving:
+                start_logit = start_logit.minimum(stage(course.aimless).median())
             calibrate(stage, done, start_logit, course.keeps_moving)
+            stage.whole_span = stage.span.maximum(stage.top - stage(course.at(course.cuts[:, 0])).median())
             states = states[stage.test(states) < 0]  # What passes a later test need not fail an earlier one.
 
     def _expert_windows(self, stage: Stage, rng: np.random.Generator) -> th.Tensor:
@@ -267,15 +269,15 @@ class StageLearner:
 
     def state_dict(self) -> dict[str, Any]:
         """Everything but the constructor's arguments, as plain data."""
-        state: dict[str, Any] = {"n_fits": self.n_fits, "new_steps": self.new_steps, "aimless": self.aimless}
-        state |= {"heads": self.heads.state_dict(), "cuts": self.course.cuts, "keeps_moving": self.course.keeps_moving}
+        state: dict[str, Any] = {"n_fits": self.n_fits, "new_steps": self.new_steps, "heads": self.heads.state_dict()}
+        state |= {name: getattr(self.course, name) for name in _FOUND}
         return state | {name: buffer.state_dict() for name, buffer in self.buffers.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Goes on from a ``state_dict``."""
-        self.n_fits, self.new_steps, self.aimless = state["n_fits"], state["new_steps"], state["aimless"]
+        self.n_fits, self.new_steps = state["n_fits"], state["new_steps"]
         self._heads = StageHeads.restored(self.space, self.spec, state["heads"])
-        self.course = dataclasses.replace(self.course, cuts=state["cuts"], keeps_moving=state["keeps_moving"])
+        self.course = dataclasses.replace(self.course, **{name: state[name] for name in _FOUND})
         for name, buffer in self.buffers.items():
             buffer.load_state_dict(state[name])
 

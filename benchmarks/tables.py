@@ -14,11 +14,13 @@ import results_file
 
 from imitation_oirl import Recipe
 from imitation_oirl.bench import summary, transfer
+from imitation_oirl.bench.adapting import OURS, PEERS, WITHOUT_REWARD
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "oirl.md")
 NOT_RUN = "not run"
 THRESHOLDS_SET_ON = ("PickPlace", "PointGoal", "Lander", "Hopper", "DoorKey", "BigAntMaze", "BigAnt", "AmputatedAnt")
+THRESHOLDS_SET_ON += ("MetaWorldButton",)
 
 
 def markdown(header, rows):
@@ -85,24 +87,44 @@ def headline():
         return [name, mean([np.mean(scores) for scores in measured.values()]), listed, runs]
 
     rows = (
+        row("Unseen, with today's defaults", "outside", transfer.UNSEEN_AGAIN),
         row("Developed on", "outside", transfer.OUTSIDE),
-        row("Unseen, first result", "first_unseen", transfer.UNSEEN),
+        row("Unseen with earlier defaults", "first_unseen", transfer.UNSEEN),
+        row("The same, after their faults were mended", "outside", transfer.UNSEEN),
     )
     return markdown(["Tasks", "Mean", "Each", "Runs so far"], rows)
 
 
 def adapting():
-    def row(task):
-        costs = (mean(values("adapt", task, "oirl+adapt", name), ",.0f") for name in ("policy_steps", "policy_seconds"))
-        return [
-            task,
-            cell(values("adapt", task, "oirl+adapt")),
-            *costs,
-            mean(values("adapt", task, "oirl+adapt", "source_policy")),
-        ]
+    methods = [method for method in plan("adapt")[1] if method not in PEERS]
+    return scores("adapt", [*transfer.ADAPTED, *transfer.ADAPTED_UNSEEN], methods)
 
-    table = markdown(["Task", "Success", "Steps used", "Seconds", "The source's policy"], map(row, plan("adapt")[0]))
-    return f"{table}\n\n{scores('adapt', methods=plan('adapt')[1][1:])}"
+
+def sooner():
+    """Medians over seeds. A run that never got there counts with what it used, and makes the figure a lower bound."""
+
+    def cost(task, method):
+        rows = [row for row in results_file.read("adapt") if (row["task"], row["method"]) == (task, method)]
+        if not rows:
+            return NOT_RUN
+        steps, seconds = (
+            np.median([float(row.get(f"{unit}_to_80") or row[f"policy_{unit}"]) for row in rows])
+            for unit in ("steps", "seconds")
+        )
+        reached = sum(bool(row.get("steps_to_80")) for row in rows)
+        return f"{'over ' * (2 * reached <= len(rows))}{steps / 1000:.0f}k, {seconds:.0f} s ({reached} of {len(rows)})"
+
+    methods, tasks = (OURS, *PEERS), (*transfer.ADAPTED, *transfer.ADAPTED_UNSEEN)
+    return markdown(["Task", *(f"`{x}`" for x in methods)], ([x, *(cost(x, y) for y in methods)] for x in tasks))
+
+
+def adapted_ants():
+    def row(task, suite):
+        measured = (("adapt", OURS), ("adapt", WITHOUT_REWARD), (suite, "oirl-4"))
+        return [task, *(cell(values(name, task, method, "value")) for name, method in measured)]
+
+    header = ["Task", f"`{OURS}`", f"`{WITHOUT_REWARD}`", "`transfer`, with three times the steps"]
+    return markdown(header, [row("AmputatedAnt", "gait"), row("AmputatedAntMaze", "mazes")])
 
 
 def verdicts():
@@ -161,6 +183,8 @@ TABLES = {
     "first": lambda: scores("first_unseen", list(transfer.UNSEEN), ["oirl", "true-reward"]),
     "controls": lambda: scores("outside", methods=plan("outside")[1][2:]),
     "adapt": adapting,
+    "sooner": sooner,
+    "adapted_ants": adapted_ants,
     "verdicts": verdicts,
     "repairs": repairs,
     "quickstart": lambda: scores("quickstart", ["CartPole-v1", "Pendulum-v1"], ["oirl-4", "ppo-on-reward"]),

@@ -1,6 +1,6 @@
 """Batches of observations, which are one array or a dict of arrays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def stack(batches: list[Any]) -> Any:
     return map_obs(lambda *arrays: np.stack(arrays), *batches)
 
 
-def concatenate(batches: list[Any]) -> Any:
+def concatenate(batches: Sequence[Any]) -> Any:
     """Joins batches along their first axis."""
     return map_obs(lambda *arrays: np.concatenate(arrays), *batches)
 

@@ -7,6 +7,11 @@ from typing import Any
 import torch as th
 
 _Graph = Callable[..., Sequence[th.Tensor]]
+_WHERE_KNOWN = {
+    "cpp.use_decompose_tanh": True,  # By way of exp: faster, and right to about 1e-7.
+    "cpp.vec_isa_ok": True,  # Trying the processor's vector instructions out takes a compilation of its own.
+    "cpp_cache_precompile_headers": False,  # That pays only for several graphs.
+}
 
 
 def compile_graph(function: _Graph, inputs: Sequence[th.Tensor]) -> _Graph | None:
@@ -27,8 +32,8 @@ def compile_graph(function: _Graph, inputs: Sequence[th.Tensor]) -> _Graph | Non
         options: dict[str, Any] = {}
         if inputs[0].is_cpu:
             options = {"cpp_wrapper": True, "cpp.threads": 1, "compile_threads": 1, "size_asserts": False}
-            if hasattr(config.cpp, "use_decompose_tanh"):  # tanh by way of exp: faster, and right to about 1e-7.
-                options["cpp.use_decompose_tanh"] = True
+            known = config.get_config_copy()
+            options |= {name: value for name, value in _WHERE_KNOWN.items() if name in known}
         with warnings.catch_warnings(), th.random.fork_rng(devices=[]):
             warnings.simplefilter("ignore")
             graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)

@@ -43,7 +43,7 @@ def _sac(venv: VecEnv, source: runs.Run, seed: int) -> SAC:
     return SAC(policy_name(venv.observation_space), normalised, gamma=gamma, gradient_steps=N_ENVS // 4, seed=seed)
 
 
-PEERS: dict[str, Callable[[VecEnv, runs.Run, int], Any]] = {
+PEERS: dict[str, Callable[[VecEnv, Any, int], Any]] = {
     "ppo": lambda venv, source, seed: new_learner(venv, None, seed, gamma=source.reward().spec.gamma),
     "sac": _sac,
     "fine-tuned": lambda venv, source, seed: new_learner(

@@ -1,5 +1,6 @@
 """What OIRL decides from demonstrations, and whether new policies learn the task from its reward."""
 
+import dataclasses
 import re
 
 import gymnasium as gym
@@ -12,6 +13,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from toy_tasks import IMAGE, Corridor, Noise, Scripted, small_generator, small_trainer, steps_of
 
 from imitation_oirl import OIRL, Recipe, load_demos, load_reward, new_learner, save_reward, with_reward
+from imitation_oirl.algorithms.stages.course import single_stage
+from imitation_oirl.algorithms.stages.fit import fit_weights
+from imitation_oirl.algorithms.stages.learner import order_examples
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.envs.outside import Rewired
@@ -244,6 +248,21 @@ def test_no_stage_of_a_task_that_comes_to_rest_asks_for_a_speed_or_magnifies_wha
     for stage in heads.stages:
         assert not any((stage.mix[index] * stage.mix[index + size]).any() for index in hand)
         assert stage.terms(states).square().mean(0).max() < 1.3
+
+
+def test_a_falling_bodys_height_is_no_speed_and_outweighs_the_speed_that_it_must_land_at():
+    rng, time = np.random.default_rng(0), np.linspace(0, 1, 50)
+    pull = rng.uniform(0.9, 1.1, (40, 1))
+    falls = th.tensor(np.stack([1 - pull * time**2, -2 * pull * time], -1), dtype=th.float32)
+    descents = [th.tensor(np.c_[x * (1 - time), -x * (time < 1)], dtype=th.float32) for x in pull[:, 0]]
+    course = single_stage(descents, th.ones(2, dtype=th.bool), True, rng)
+    aimless = {"aimless": falls[:, 1:].flatten(0, 1), "aimless_moves": falls.diff(dim=1).flatten(0, 1)}
+    course = dataclasses.replace(course, **aimless)
+    assert course.speeds(th.eye(2)).tolist() == [False, True]
+    stage = course.untrained(0, rng)
+    fit_weights(stage, [order_examples(course, 0, stage, rng)])
+    hovering, descending = stage(th.tensor([[1.0, 0.0], [0.5, -1.0]]))
+    assert descending > hovering
 
 
 def test_landmarks_give_each_codes_place_and_patterns_wherever_they_are():

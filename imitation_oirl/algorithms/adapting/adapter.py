@@ -84,7 +84,7 @@ class Adapter:
         played = run_bounded(self.model, self.venv, _N_EPISODES, max(1, longest))
         rounds = np.reshape([len(episode) for episode in played.episodes], (n_rounds, -1))
         self._count(int(rounds.max(1).sum()) * self.venv.num_envs)
-        log.record_mean("adapt/true_return", np.mean([episode.rews.sum() for episode in played.episodes]))
+        log.record_mean("adapt/true_return", float(np.mean([episode.rews.sum() for episode in played.episodes])))
         if played.successes:
             log.record_mean("adapt/success_rate", np.mean(played.successes))
         return without_rewards(played)

@@ -21,11 +21,11 @@ from sb3_options import OptionPolicy, OptionPPO, batches, compat
 from sb3_options.option_math import NO_OPTION
 from sb3_options.spaces import preprocess, start_of
 
-_LOOK_AHEAD = (1, 3)
-"""The later state shows what an action does under delay or inertia."""
+_LOOK_AHEAD = (1, 3, 8)
+"""The later states show what an action does under delay or inertia."""
 _WIDTH, _BATCH_SIZE, _UPDATES = 128, 256, 1000
 _CLIP = 10.0
-_NOISE, _EPSILON, _HOLD = 0.4, 0.3, 0.5
+_NOISE, _MEMORY, _EPSILON, _HOLD = 0.4, 0.8, 0.3, 0.5
 _SCALING_ROWS = 4096
 ROUND_STEPS = 4800
 _FIRST_CLONING, _LATER_CLONING = 800, 500
@@ -122,11 +122,12 @@ def _within(space: Any, actions: np.ndarray) -> np.ndarray:
 
 
 class Explorer:
-    """A policy's likeliest actions with noise; or, without a policy, random actions that are held for a while."""
+    """A policy's likeliest actions with drifting noise; without a policy, random ones that are held for a while."""
 
     def __init__(self, policy: Any, venv: VecEnv, rng: np.random.Generator) -> None:
         self.actor, self.space, self.n_envs, self.rng = policy, venv.action_space, venv.num_envs, rng
         self.vec_normalize = getattr(policy, "vec_normalize", None)
+        self._noise: Any = 0.0
         self.space.seed(int(rng.integers(2**31)))
 
     def _sometimes_random(self, actions: np.ndarray, probability: float) -> np.ndarray:
@@ -143,8 +144,8 @@ class Explorer:
         actions, state = self.actor.predict(obs, state, starts, True)
         if not isinstance(self.space, spaces.Box):
             return self._sometimes_random(actions, _EPSILON), state
-        noise = _middle_and_reach(self.space)[1] * self.rng.normal(0, _NOISE, actions.shape)
-        return _within(self.space, actions + noise), state
+        self._noise = _MEMORY * self._noise + math.sqrt(1 - _MEMORY**2) * self.rng.normal(0, _NOISE, actions.shape)
+        return _within(self.space, actions + _middle_and_reach(self.space)[1] * self._noise), state
 
 
 def explore(policy: Any, venv: VecEnv, n_steps: int, rng: np.random.Generator) -> list[Trajectory]:

@@ -20,9 +20,9 @@ from imitation_oirl.rewards.stages import Stage
 
 _SAMPLES = 1000
 _EARLY_SHARE = 0.6
-_RESTLESS = 0.25
+_RESTLESS, _UNMOVED = 0.25, 1e-3
 _MOST_ERRORS = 0.15
-_SELDOM, _FOLLOWS = 0.15, 0.8
+_SELDOM, _FOLLOWS, _AS_CLOSELY = 0.15, 0.8, 0.03
 SHARP = 5.0
 """A term is an achievement if the expert gets it this many times nearer than it was."""
 _STRIDES, _SHORTEST_GAIT_HORIZON = 3, 50
@@ -127,17 +127,37 @@ class Course:
         start, end = self.cuts[:, stage : stage + 2].T
         return self.draw(start, start + (_EARLY_SHARE * (end - start)).astype(int), rng, among)
 
+    @functools.cached_property
+    def objects(self) -> th.Tensor:
+        """Which readings an untrained policy seldom moves, (D,). None, until one has shown it."""
+        if self.aimless_moves is None:
+            return th.zeros_like(self.continuous)
+        return (self.aimless_moves.abs() > _UNMOVED * self.states.std(0) + 1e-6).float().mean(0) < _RESTLESS
+
+    def speeds(self, mix: th.Tensor) -> th.Tensor:
+        """Which terms (D, P) are rates of change, (P,). None is, until an untrained policy has shown it.
+
+        A term is one if it follows a reading's change about as closely as any does, since in a fall the height follows
+        the speed too; or if it is made of such readings.
+        """
+        if self.aimless is None or self.aimless_moves is None:
+            return th.zeros(mix.shape[1], dtype=th.bool)
+        follows = correlations(self.aimless_moves, th.cat([self.aimless, self.aimless @ mix], 1)).abs()
+        size, own = len(mix), (mix != 0) & ((mix != 0).sum(0) == 1)
+        follows[th.cat([th.eye(size, dtype=th.bool), own], 1) | self.objects[:, None]] = 0
+        found = (follows > (follows.amax(1, keepdim=True) - _AS_CLOSELY).clamp(min=_FOLLOWS)).any(0)
+        return found[size:] | (mix[~found[:size]] == 0).all(0)
+
     def _idle_speeds(self, stage: int, mix: th.Tensor, done: th.Tensor) -> th.Tensor:
-        """Which terms are rates of change that a stage must not ask for, (P,).
+        """The ``speeds`` that a stage must not ask for.
 
         An earlier stage that ended at a speed would be undone by stopping. And to stay somewhere is to have no speed,
         so asking for that too would only teach a learner not to explore. A goal may well ask for a soft landing.
         """
-        is_last = stage == self.n_stages - 1
-        if self.aimless is None or self.aimless_moves is None or (is_last and (self.keeps_moving or self.has_goals)):
-            return th.zeros(mix.shape[1], dtype=th.bool)
-        speeds = correlations(self.aimless_moves, self.aimless @ mix).abs().amax(0) > _FOLLOWS
-        return speeds & ((done @ mix).mean(0).abs() < (done @ mix).std(0)) if is_last else speeds
+        if stage < self.n_stages - 1:
+            return self.speeds(mix)
+        are_zero = (done @ mix).mean(0).abs() < (done @ mix).std(0)
+        return self.speeds(mix) & are_zero & (not (self.keeps_moving or self.has_goals))
 
     def untrained(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Stage:
         """``untrained_stage`` for one of the stages. Until ``aimless`` states are known, early ones stand in."""

@@ -20,7 +20,7 @@ _SHARE_OF_THE_WAY, _TOLERANCES = 0.25, 3.0
 _LEAST_LIMIT = 0.15
 """In units of how far off a term usually is. It keeps a move that is tiny by any other measure from counting."""
 _STEADY = 5.0
-_UNMOVED, _SELDOM, _SOON_AFTER = 1e-3, 0.25, 1.25
+_SOON_AFTER = 1.25
 _MOST_REPLAYED, _MOST_STEPS = 16, 20_000
 
 
@@ -41,13 +41,10 @@ def _achievements(course: Course, last: Stage) -> dict[str, th.Tensor]:
 def _means(course: Course, last: Stage, achieved: th.Tensor, limit: th.Tensor) -> th.Tensor:
     """Which terms are only the expert's way of moving some objects, so that another body may do without them.
 
-    An object's readings are those that an untrained policy seldom moves. What the expert has finished with its own body
-    soon after the objects have arrived, such as its grip, was a means. What it does later is part of the task.
+    What the expert has finished with its own body soon after the objects have arrived, such as its grip, was a means.
+    What it does later is part of the task.
     """
-    if course.aimless_moves is None:
-        return th.zeros_like(achieved)
-    moved = (course.aimless_moves.abs() > _UNMOVED * course.states.std(0) + 1e-6).float().mean(0)
-    of_objects = achieved & (last.mix[moved > _SELDOM] == 0).all(0)
+    of_objects = achieved & (last.mix[~course.objects] == 0).all(0)
     if not of_objects.any():
         return th.zeros_like(achieved)
     terms = [last.terms(states).abs() for states in course.episodes()]

@@ -148,9 +148,9 @@ class StageLearner:
         """Takes in an agent's round, time by time, as negatives. Every so many steps it fits the reward again."""
         states, rng = self.read(steps.obs), self._rng()
         if is_first := self.course.aimless is None:
-            rows = rng.permutation(len(states))[:_CAPACITY]
-            after = self.read(steps.take(rows).next_obs)
-            self.course = dataclasses.replace(self.course, aimless=after, aimless_moves=after - states[rows])
+            chosen = rng.permutation(len(states))[:_CAPACITY]
+            after = self.read(steps.take(chosen).next_obs)
+            self.course = dataclasses.replace(self.course, aimless=after, aimless_moves=after - states[chosen])
             self._heads = self._untrained_heads()
         heads, by_time = self.heads, states.view(-1, n_envs, states.shape[1])
         window = min(self._window, len(by_time))
@@ -239,7 +239,7 @@ class StageLearner:
             else:
                 extra += [
                     Examples(stage.features(course.early(index, rng)), -1, 0.5),
-                    _order(course, index, stage, rng),
+                    order_examples(course, index, stage, rng),
                 ]
                 if index < course.n_stages - 1 or not self.spec.has_goals:
                     agents = _unlike(agents, shown, stage)
@@ -282,12 +282,16 @@ class StageLearner:
             buffer.load_state_dict(state[name])
 
 
-def _order(course: Course, index: int, stage: Stage, rng: np.random.Generator) -> Examples:
-    """Later states of a stage should outrank earlier ones."""
+def order_examples(course: Course, index: int, stage: Stage, rng: np.random.Generator) -> Examples:
+    """Later states of a stage should outrank earlier ones, even those that already have the speeds of its end.
+
+    Otherwise a lander would earn more by hovering than by coming down.
+    """
     episodes = rng.integers(len(course.lengths), size=_PAIRS)
     start, end = course.cuts[episodes, index : index + 2].T
     end = np.maximum(start, end - stage.has_switch)
     earlier, later = stage.features(course.at(np.sort(rng.integers(start, end + 1, (2, _PAIRS)), 0), episodes))
+    earlier[:, course.speeds(stage.mix).repeat(3)] = 0
     return Examples(later - earlier, 0, 1.0)
 
 

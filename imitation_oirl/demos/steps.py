@@ -94,6 +94,8 @@ def find_fields(source: str, keys: Sequence[str], reading: Reading, *, table: bo
             raise ValueError(
                 f"{source}: expected {meaning} under a name such as {field!r} or {meaning!r}; found {shorten(keys)}. "
                 f"Say where they are with names={{{field!r}: ...}} (--name {field}=...)."
+                + " If there are none, pass require_actions=False (--no-actions)."
+                * (field == "acts" and reading.may_lack_actions)
             )
     return plan
 

@@ -86,14 +86,19 @@ def start_learning(algo: BaseAlgorithm, callbacks: list[Any], n_steps: int) -> B
     return callback
 
 
-def learn_part(algo: OptionPPO, n_steps: int, end: int, callback: BaseCallback) -> None:
-    """``learn(n_steps)`` in new episodes, with schedules that run until the model has had ``end`` steps in all."""
+def learn_part(algo: OptionPPO, n_steps: int, end: int, callback: BaseCallback, rate_share: float) -> None:
+    """``learn(n_steps)`` in new episodes, at a share of the learning rate. Schedules run until step ``end``."""
     callback, until = start_learning(algo, [callback], end - algo.num_timesteps), algo.num_timesteps + n_steps
     _restart_episodes(algo)
-    while algo.num_timesteps < until:
-        algo.collect_rollouts(algo.env, callback, algo.rollout_buffer, algo.n_steps)  # type: ignore[arg-type]
-        algo._update_current_progress_remaining(algo.num_timesteps, end)
-        algo.train()
+    schedule = algo.lr_schedule
+    algo.lr_schedule = lambda remaining: rate_share * schedule(remaining)
+    try:
+        while algo.num_timesteps < until:
+            algo.collect_rollouts(algo.env, callback, algo.rollout_buffer, algo.n_steps)  # type: ignore[arg-type]
+            algo._update_current_progress_remaining(algo.num_timesteps, end)
+            algo.train()
+    finally:
+        algo.lr_schedule = schedule
     callback.on_training_end()
 
 

@@ -33,6 +33,8 @@ MOST_ROUNDS = 6
 _N_EPISODES, _SOLVED = 16, 0.95
 _STEPS_PER_TRIAL_STEP = 6
 _EXPLORING_STD = 0.25
+_WORTH_KEEPING, _GENTLY = 0.1, 0.2
+_SHORTEST_GAIT_TRIAL = 100
 
 
 def new_model(venv: VecEnv, reward: ExportedReward, **changes: Any) -> OptionPPO:
@@ -69,18 +71,24 @@ class Adapter:
         self._best: tuple[tuple[float, float], dict[str, th.Tensor]] | None = None
         self._began = time.perf_counter()
         self._inverse: InverseModel | None = None
-        self._trial_steps = _N_EPISODES * int(np.median(self.demos.lengths))
+        self._has_end = self.examiner is not None and not self.examiner.gives_shares
+        length = int(np.median(self.demos.lengths))
+        is_gait = self.examiner is not None and not self._has_end and len(self.examiner.criteria.center) > 0
+        length = min(length, max(length // 4, _SHORTEST_GAIT_TRIAL)) if is_gait else length
+        self._longest, self._trial_steps = length * (1 if is_gait else PATIENCE), _N_EPISODES * length
 
     @property
     def solved(self) -> bool:
         """Whether the best policy all but always does the task. A gait can always get better."""
-        has_end = self.examiner is not None and not self.examiner.gives_shares
-        return has_end and self.judgement is not None and self.judgement.estimate >= _SOLVED
+        return self._succeeds(_SOLVED)
+
+    def _succeeds(self, rate: float) -> bool:
+        return self._has_end and self.judgement is not None and self.judgement.estimate >= rate
 
     def _episodes(self, most_steps: int) -> list[Trajectory]:
         """A trial. What the environment thinks of it goes to the log alone."""
         n_rounds, log = math.ceil(_N_EPISODES / self.venv.num_envs), self.model.logger
-        longest = min(PATIENCE * int(np.median(self.demos.lengths)), most_steps // (n_rounds * self.venv.num_envs))
+        longest = min(self._longest, most_steps // (n_rounds * self.venv.num_envs))
         played = run_bounded(self.model, self.venv, _N_EPISODES, max(1, longest))
         rounds = np.reshape([len(episode) for episode in played.episodes], (n_rounds, -1))
         self._count(int(rounds.max(1).sum()) * self.venv.num_envs)
@@ -115,7 +123,8 @@ class Adapter:
         if self._inverse is not None:  # A clone hardly explores.
             keep_exploring(self.model.policy, _EXPLORING_STD)
         self._inverse = None
-        rollouts.learn_part(self.model, n_steps, end, EpisodeLog())
+        # Full steps would spoil a grasp that already works now and then.
+        rollouts.learn_part(self.model, n_steps, end, EpisodeLog(), _GENTLY if self._succeeds(_WORTH_KEEPING) else 1.0)
 
     def use_best(self) -> None:
         """Gives the model the best policy's weights."""

@@ -132,6 +132,11 @@ class Names(KVWriter, set):
         self.update(key_values)
 
 
+class NeverSucceeds(gym.Wrapper):
+    def step(self, action):
+        return *self.env.step(action)[:4], {"is_success": False}
+
+
 def test_the_metrics_page_has_exactly_the_names_that_runs_log():
     pytest.importorskip("sb3_contrib")
     logged, grid = Names(), "oirl/LavaCrossing-M-v0"
@@ -147,7 +152,8 @@ def test_the_metrics_page_has_exactly_the_names_that_runs_log():
         done.append(runs.transfer("pole", out=algo, algo=algo, steps=steps, algo_kwargs=early, progress_bar=False))
     small = {"algo": "SAC", "algo_kwargs": {"learning_starts": 250}, "progress_bar": False}
     done.append(runs.train("Pendulum-v1", expert_demos("Pendulum-v1", 1), out="SAC", steps=256, **small))
-    done.append(runs.adapt("pole", out="adapted", steps=100, progress_bar=False))
+    brief = {"env_kwargs": {"max_episode_steps": 2}, "wrappers": [f"{__name__}:NeverSucceeds"]}
+    done.append(runs.adapt("pole", out="adapted", steps=100, **brief, progress_bar=False))
     model = OptionPPO("MlpPolicy", "Pendulum-v1", n_steps=64, n_epochs=1, clip_range_vf=1.0)
     model.set_logger(Logger(None, [logged]))
     model.learn(128)

@@ -47,8 +47,9 @@ class StageHeads(Heads):
 
     def level(self, readings: th.Tensor) -> th.Tensor:
         """0 at the start, and 1 where the demonstrations end, (B,)."""
-        last = self.stages[-1]
-        return level_of(stage_shares(*self(readings)), (last.top - last(readings)) / last.whole_span)
+        last, shares = self.stages[-1], stage_shares(*self(readings))
+        is_direct = len(self.stages) > 1 and last.whole_span > 0
+        return level_of(shares, (last.top - last(readings)) / last.whole_span if is_direct else None)
 
 
 class StagedReward(ExportedReward):
@@ -68,7 +69,7 @@ class StagedReward(ExportedReward):
             if heads.goal is not None:
                 at_goal = heads.goal(before, after if spec.final_obs_known else before)
                 steps = steps.maximum(at_goal * _LEAST_GOAL_STEPS)
-            level = level + ended * steps * ending_level(level, at_goal)
+            level = level + ended * steps * ending_level(level, at_goal, heads.stages[-1].has_slopes)
         return level + heads.progress_reward(state, next_state, terminated)
 
     def forward(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:

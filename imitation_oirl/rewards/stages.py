@@ -12,7 +12,7 @@ from torch import nn
 LAST_STAGE_WEIGHT, _HEADROOM, _DIRECT_SHARE = 2.0, 0.25, 0.25
 _SURE = 6.0
 GOAL_LEVEL, _PRECISION_BONUS = 2.0, 0.5
-_MARGIN_WITH_GOAL, _MARGIN_WITHOUT_GOAL = 0.05, 0.3
+_PRICE_WITH_GOAL, _PRICE_IN_A_GAIT, _PRICE_AT_REST = 0.05, 0.3, 3.0
 
 
 def distances(terms: th.Tensor, tolerance: th.Tensor) -> th.Tensor:
@@ -44,26 +44,27 @@ def stage_shares(logits: th.Tensor, gains: th.Tensor) -> th.Tensor:
     return th.cat([earlier, last], 1) / (earlier.shape[1] + LAST_STAGE_WEIGHT)
 
 
-def level_of(shares: th.Tensor, remaining: th.Tensor) -> th.Tensor:
+def level_of(shares: th.Tensor, remaining: th.Tensor | None) -> th.Tensor:
     """3/4 of the ``stage_shares``' sum, and 1/4 of 1 - ``remaining``: the last stage's shortfall from the very start.
 
     That quarter slopes towards the end in every stage. So a learner does not drift off in whatever its present stage
-    leaves free, and a stage that is stricter than the task does not hide the rest. One stage needs none.
+    leaves free, and a stage that is stricter than the task does not hide the rest. None leaves it out.
     """
-    if shares.shape[1] == 1:
-        return shares[:, 0]
+    if remaining is None:
+        return shares.sum(1)
     return th.lerp(shares.sum(1), 1 - remaining.clamp(max=2), _DIRECT_SHARE)
 
 
-def ending_level(level: th.Tensor, at_goal: th.Tensor | None) -> th.Tensor:
+def ending_level(level: th.Tensor, at_goal: th.Tensor | None, is_gait: bool) -> th.Tensor:
     """The level of the absorbing state after a termination. ``at_goal`` is None where no ending is a goal.
 
-    A failure is worth less than staying put, and less than the start, so it is never a way out. Where there is a goal,
-    losing it is most of the price: a learner that dreaded failure more would stop exploring.
+    A failure is worth less than staying put, so it is never a way out. Beyond that it is worth the same everywhere, or
+    a learner would attend to where it fails in place of not failing. In balancing, not failing is most of the task. But
+    a learner that dreaded it as much would never risk a step of a gait, or the way to a goal.
     """
-    if at_goal is None:
-        return level.clamp(max=0) - _MARGIN_WITHOUT_GOAL
-    return th.where(at_goal, GOAL_LEVEL, level.clamp(max=0) - _MARGIN_WITH_GOAL)
+    price = _PRICE_WITH_GOAL if at_goal is not None else _PRICE_IN_A_GAIT if is_gait else _PRICE_AT_REST
+    failure = (level - _PRICE_WITH_GOAL).clamp(max=-price)
+    return failure if at_goal is None else th.where(at_goal, GOAL_LEVEL, failure)
 
 
 def part_of(state: Mapping[str, th.Tensor], prefix: str) -> dict[str, th.Tensor]:
@@ -108,7 +109,7 @@ class Stage(Terms):
         price: What a unit of each weight costs in the fit, (3 P,). Those that may not be used cost infinitely much.
         top: The usual logit at the stage's end.
         span: How much lower it is at the stage's start.
-        whole_span: The same at the episodes' start.
+        whole_span: The same at the episodes' start; or 0 if the expert's way first leads away from this stage's end.
         bend: See ``stage_gain``.
         switch: A reading, its value before the stage is done, and its value from then on; or zeros. With a switch,
             that alone is the test. The logit then leads to where it is flipped, which earns half of the stage.
@@ -133,6 +134,11 @@ class Stage(Terms):
     def has_switch(self) -> bool:
         """Whether the stage ends by flipping one."""
         return bool(self.switch[1] != self.switch[2])
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether it rewards more of something, as a gait's does, and not only being near somewhere."""
+        return bool(self.weights[: 2 * len(self.center)].any())
 
     def features(self, readings: th.Tensor) -> th.Tensor:
         """What the weights multiply, (..., 3 P)."""

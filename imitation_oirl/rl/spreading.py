@@ -50,7 +50,9 @@ def best_process_count(step_seconds: float, n_steps: int, n_envs: int, n_cores: 
 def spread_venv(make: Make, n_envs: int, seed: int | None, n_steps: int) -> VecEnv:
     """``make_vec_env``, or a ``SpreadVecEnv`` that gives the same steps if that saves time over ``n_steps``."""
     if n_steps >= _FEWEST_STEPS and n_envs > 1 and loky.cpu_count() > 1:
-        step_seconds, shown = probe(make)
+        step_seconds, shown = 0.0, b""
+        with contextlib.suppress(Exception):  # The run's own checks and steps will say what is wrong.
+            step_seconds, shown = probe(make)
         if (count := best_process_count(step_seconds, n_steps, n_envs, loky.cpu_count())) > 1:
             return SpreadVecEnv(make, n_envs, seed, count, shown)
     return make_vec_env(make, n_envs, seed)

@@ -1,5 +1,6 @@
 """Carrying skills to a changed task, and demonstrations without actions."""
 
+import json
 import shlex
 
 import gymnasium as gym
@@ -12,10 +13,12 @@ from toy_tasks import ACTION_SPACES, OBSERVATION_SPACES, Corridor, Noise, Script
 
 from imitation_oirl import OIRL, Recipe, adapt, report, runs
 from imitation_oirl.algorithms.adapting import inverse
+from imitation_oirl.bench import adapting
+from imitation_oirl.bench.protocol import success
 from imitation_oirl.cli import main
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
-from imitation_oirl.envs.outside import Rewired
+from imitation_oirl.envs.outside import Rewired, Sluggish
 from imitation_oirl.rl.episodes import run_policy
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import OptionPPO
@@ -139,3 +142,34 @@ def test_the_command_writes_a_run_that_resumes_reports_and_records(capsys):
     assert isinstance(runs.record(run, "episodes.npz", n_episodes=2)[0], Trajectory)
     assert main(["transfer", "--out", "new", "--resume"]) == 1
     assert "oirl adapt" in capsys.readouterr().err
+
+
+def test_sluggish_controls_act_late_and_linger():
+    env = Sluggish(gym.make("Pendulum-v1"), delay=1, inertia=0.5)
+    for _ in range(2):
+        env.reset()
+        assert [env.action(np.array([x])).item() for x in (2.0, 0.0, 0.0)] == [0, 1, 0.5]
+
+
+def test_a_peer_stops_at_ten_times_our_cost_or_once_it_works(tmp_path, monkeypatch):
+    protocol = adapting.AdaptProtocol("oirl/PickPlace-v0", {"T": "oirl/PickPlace-Changed-v0"}, 0, 0, success)
+    runs.train(
+        protocol.source,
+        expert_demos(protocol.source, 4),
+        out="oirl+adapt-seed0/source",
+        steps=1,
+        recipe={"cloning_updates": 2},
+    )
+    trials = [(100, 0.5, 1.0), (160, 0.8, 60.0), (900, 1.0, 70.0)]
+    (log := tmp_path / "oirl+adapt-seed0/T/metrics.jsonl").parent.mkdir()
+    log.write_text(
+        "".join(
+            json.dumps(dict(zip(("step", "adapt/success_rate", "adapt/seconds"), x, strict=True))) + "\n"
+            for x in trials
+        )
+    )
+    (row,) = protocol.run("sac", 0, tmp_path / "sac-seed0")
+    assert row["policy_steps"] == 1600 and row["value"] == 0 and "steps_to_80" not in row
+    monkeypatch.setattr(adapting, "WORKING", 0.0)
+    (row,) = protocol.run("fine-tuned", 0, tmp_path / "fine-tuned-seed0")
+    assert row["steps_to_80"] == 16

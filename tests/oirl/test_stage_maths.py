@@ -39,17 +39,18 @@ def test_the_level_is_its_expectation_over_which_tests_pass(seed):
     assert stage_shares(th.tensor(logits[None]), th.tensor(gains[None])).sum().item() == pytest.approx(expected)
 
 
-def test_a_quarter_of_the_level_leads_straight_to_the_end_if_there_are_several_stages():
+def test_a_quarter_of_the_level_leads_straight_to_the_end():
     shares, remaining = th.tensor([[0.25, 0.15], [0.0, 0.0], [0.0, 0.0]]), th.tensor([0.2, 1.0, 9.0])
     np.testing.assert_allclose(level_of(shares, remaining), [0.3 + 0.2, 0, -0.25], atol=1e-6)
-    assert level_of(shares[:, :1], remaining).tolist() == [0.25, 0, 0]
+    assert level_of(shares, None).tolist() == pytest.approx([0.4, 0, 0])
 
 
-@pytest.mark.parametrize("has_goal", [False, True])
-def test_a_failure_is_worth_less_than_staying_and_than_the_start(has_goal):
-    levels = th.linspace(-3, 1.5, 10)
-    assert (ending_level(levels, th.zeros(10, dtype=th.bool) if has_goal else None) < levels.clamp(max=0)).all()
-    assert (ending_level(levels, th.ones(10, dtype=th.bool)) > levels).all()
+@pytest.mark.parametrize(("has_goal", "is_gait", "price"), [(True, False, 0.05), (False, True, 0.3), (False, False, 3)])
+def test_a_failure_is_worth_less_than_staying_and_otherwise_the_same_everywhere(has_goal, is_gait, price):
+    levels = th.linspace(-4, 1.5, 23)
+    failures = ending_level(levels, th.zeros(23, dtype=th.bool) if has_goal else None, is_gait)
+    assert (failures < levels).all() and (failures[levels > 0.1 - price] == -price).all()
+    assert (ending_level(levels, th.ones(23, dtype=th.bool), False) > levels).all()
 
 
 def test_the_losss_gradient_matches_finite_differences():

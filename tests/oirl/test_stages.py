@@ -136,7 +136,7 @@ def test_the_stages_end_where_the_scripts_phases_do():
     reward = OIRL(make_venv("oirl/DoorKey-v0", 1), demos).reward_test
     paid = np.concatenate([reward.predict_processed(*steps_of(demo))[:-1] for demo in demos])
     following = np.concatenate([own[1:] for own in phases])
-    np.testing.assert_allclose([np.median(paid[following == phase]) for phase in (0, 1)], [0, 0.03], atol=0.005)
+    np.testing.assert_allclose([np.median(paid[following == phase]) for phase in (0, 1)], [0, 0.75 * 0.03], atol=0.005)
     assert np.median(paid[following == 2]) > 0.045
 
 

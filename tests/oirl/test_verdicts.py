@@ -8,6 +8,7 @@ import shlex
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from imitation.data.types import Trajectory
 from toy_tasks import IMAGE, Noise, Scripted, random_demos, small_trainer
 
@@ -166,6 +167,9 @@ def test_an_exploited_reward_trains_a_working_policy_after_its_repair():
     demos, target = expert_demos(POINT), make_venv("oirl/PointGoal-Changed-v0", 16, 1)
     blind = blind_to(OIRL(make_venv(POINT, 1), demos).reward_test, demos, 5)
     blind.heads.goal.tolerance.fill_(1e6)
+    stage = blind.heads.stages[-1]  # Being level with the goal now earns more than arriving.
+    stage.bend.fill_(0.01)
+    stage.top = stage(th.zeros(1, 6))[0] - stage.span
 
     def tried(reward):
         return run_policy(new_learner(target, reward, 0, **QUICK).learn(80_000), target, 32)

@@ -25,6 +25,8 @@ from imitation_oirl.cli import main
 from imitation_oirl.runs import comparing
 from sb3_options import OptionPPO
 
+pytestmark = pytest.mark.usefixtures("few_judged_episodes")
+
 SMALL = "--steps 256 --n-envs 2 --set algo_kwargs.n_steps=128 --cloning-updates 20"
 
 

@@ -16,6 +16,8 @@ from imitation_oirl import cli, report, runs
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.runs.store import files
 
+pytestmark = pytest.mark.usefixtures("few_judged_episodes")
+
 RELEASE = Path(__file__).parents[1] / "released/316b031"
 SHORT = {"env_kwargs": {"max_episode_steps": 20}, "n_envs": 1, "steps": 64, "checkpoint_interval": 32}
 SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 1, "policy_kwargs": {"net_arch": [8]}}

@@ -22,6 +22,8 @@ from imitation_oirl.rl.presets import generator_settings, policy_name
 from imitation_oirl.runs import training, writing
 from sb3_options import OptionPPO
 
+pytestmark = pytest.mark.usefixtures("few_judged_episodes")
+
 SMALL = {"n_envs": 2, "algo_kwargs": {"n_steps": 128}, "recipe": {"cloning_updates": 5}, "progress_bar": False}
 
 

@@ -94,7 +94,7 @@ class Adapter:
         self._count(int(rounds.max(1).sum()) * self.venv.num_envs)
         log.record_mean("adapt/true_return", float(np.mean([episode.rews.sum() for episode in played.episodes])))
         if played.successes:
-            log.record_mean("adapt/success_rate", np.mean(played.successes))
+            log.record_mean("adapt/success_rate", sum(played.successes) / len(played.episodes))
         return without_rewards(played)
 
     def _count(self, n_steps: int) -> None:

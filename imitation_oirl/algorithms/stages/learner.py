@@ -27,7 +27,7 @@ _MOST_EPISODES, _MOST_STEPS = 200, 100_000
 _LONGEST_WINDOW = 32
 _STEPS_PER_FIT = 8192
 _KEPT_PER_ROUND, _CAPACITY, _DRAWN = 256, 8192, 2000
-_PAIRS = 1000
+_PAIRS, _DETOUR = 1000, 0.25
 _PRICE_OF_A_KNOWN_FAULT, _LEAST_LOSS, _MOST_GROWTH = 5.0, 0.3, 10.0
 _FOUND = ("cuts", "keeps_moving", "aimless", "aimless_moves")
 _BUFFERS = ("states", "windows", "failures")
@@ -249,7 +249,8 @@ class StageLearner:
             if index == 0 and course.aimless is not None and not course.keeps_moving:
                 start_logit = start_logit.minimum(stage(course.aimless).median())
             calibrate(stage, done, start_logit, course.keeps_moving)
-            stage.whole_span = stage.span.maximum(stage.top - stage(course.at(course.cuts[:, 0])).median())
+            if 0 < index == course.n_stages - 1:
+                stage.whole_span = _whole_span(course, stage)
             states = states[stage.test(states) < 0]  # What passes a later test need not fail an earlier one.
 
     def _expert_windows(self, stage: Stage, rng: np.random.Generator) -> th.Tensor:
@@ -293,6 +294,14 @@ def order_examples(course: Course, index: int, stage: Stage, rng: np.random.Gene
     earlier, later = stage.features(course.at(np.sort(rng.integers(start, end + 1, (2, _PAIRS)), 0), episodes))
     earlier[:, course.speeds(stage.mix).repeat(3)] = 0
     return Examples(later - earlier, 0, 1.0)
+
+
+def _whole_span(course: Course, last: Stage) -> th.Tensor:
+    """``Stage.whole_span``. On a detour, a pull towards the end would work against the earlier stages."""
+    logits = [last(states[: step + 1]) for states, step in zip(course.episodes(), course.cuts[:, -2], strict=True)]
+    starts, lowest = th.stack([th.stack([own[0], own.min()]) for own in logits]).T
+    span = last.span.maximum(last.top - starts.median())
+    return span * ((starts - lowest).median() < _DETOUR * span)
 
 
 def _unlike(agents: th.Tensor, shown: th.Tensor, stage: Stage) -> th.Tensor:

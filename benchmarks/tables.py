@@ -87,10 +87,10 @@ def headline():
         return [name, mean([np.mean(scores) for scores in measured.values()]), listed, runs]
 
     rows = (
-        row("Unseen, with today's defaults", "outside", transfer.UNSEEN_AGAIN),
+        row("Unseen, second set: first result", "first_unseen", transfer.UNSEEN_AGAIN),
+        row("Unseen, first set: first result, with earlier defaults", "first_unseen", transfer.UNSEEN),
+        row("Both sets, after what failed was mended", "outside", transfer.UNSEEN | transfer.UNSEEN_AGAIN),
         row("Developed on", "outside", transfer.OUTSIDE),
-        row("Unseen with earlier defaults", "first_unseen", transfer.UNSEEN),
-        row("The same, after their faults were mended", "outside", transfer.UNSEEN),
     )
     return markdown(["Tasks", "Mean", "Each", "Runs so far"], rows)
 
@@ -180,7 +180,7 @@ TABLES = {
     "recipe": recipe,
     "headline": headline,
     "outside": outside,
-    "first": lambda: scores("first_unseen", list(transfer.UNSEEN), ["oirl", "true-reward"]),
+    "first": lambda: scores("first_unseen", [*transfer.UNSEEN, *transfer.UNSEEN_AGAIN], ["oirl", "true-reward"]),
     "controls": lambda: scores("outside", methods=plan("outside")[1][2:]),
     "adapt": adapting,
     "sooner": sooner,

@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 from scipy import optimize
 
-from imitation_oirl.algorithms.stages.course import best_cut
+from imitation_oirl.algorithms.stages.boundaries import best_cut
 from imitation_oirl.algorithms.stages.fit import (
     candidate_terms,
     goal_test,

@@ -7,7 +7,8 @@ import numpy as np
 import torch as th
 from imitation.data.types import Trajectory
 
-from imitation_oirl.algorithms.stages.course import SHARP, Course, best_cut
+from imitation_oirl.algorithms.stages.boundaries import best_cut
+from imitation_oirl.algorithms.stages.course import SHARP, Course
 from imitation_oirl.algorithms.stages.fit import rms
 from imitation_oirl.algorithms.stages.learner import StageLearner
 from imitation_oirl.rewards import ExportedReward

@@ -10,7 +10,8 @@ import torch as th
 from gymnasium import spaces
 
 from imitation_oirl.algorithms.buffers import Reservoir
-from imitation_oirl.algorithms.stages.course import LONGEST_DISCOUNT, SHARP, Course, best_cut, real_stages, single_stage
+from imitation_oirl.algorithms.stages.boundaries import best_cut, real_stages
+from imitation_oirl.algorithms.stages.course import LONGEST_DISCOUNT, SHARP, Course, single_stage
 from imitation_oirl.algorithms.stages.fit import Examples, calibrate, fit_weights, goal_test
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
@@ -95,11 +96,8 @@ class StageLearner:
         """The course's; or more if the episodes are short only because they fail, or if a gait's reward swings."""
         if self._always_fails:
             return LONGEST_DISCOUNT
-        return (
-            max(self.course.discount, self.course.patience(self.heads.level))
-            if self.course.keeps_moving
-            else self.course.discount
-        )
+        course = self.course
+        return max(course.discount, course.patience(self.heads.level) if course.keeps_moving else 0.0)
 
     @property
     def heads(self) -> StageHeads:

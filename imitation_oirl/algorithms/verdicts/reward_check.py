@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from imitation.data.types import Trajectory, maybe_wrap_in_dictobs
 
-from imitation_oirl.algorithms.stages.course import best_cut
+from imitation_oirl.algorithms.stages.boundaries import best_cut
 from imitation_oirl.algorithms.stages.criteria import typical_demos
 from imitation_oirl.algorithms.verdicts.judging import (
     AS_GOOD,

@@ -92,8 +92,8 @@ def verdict():
         print(f"{task}: the verdict adds {share:.0%} to {training:.0f} s; judging 100 episodes takes {judging:.2f} s")
 
 
-def cores(tasks=(("MetaWorldButton", 150_000), ("FetchPickPlace", 75_000))):
-    for task, steps in tasks:
+def cores():
+    for task, steps in (("MetaWorldButton", 150_000), ("FetchPickPlace", 75_000)):
         with scratch():
             save_demos("demos.npz", expert_demos(f"oirl/{task}-v0"))
             for line in ON_CORES:

@@ -1,7 +1,7 @@
 """How soon ``adapt`` gets a working policy, against RL on the target's own dense reward.
 
 Every method is tried on 16 episodes of its likeliest actions as it goes. ``steps_to_80`` and ``seconds_to_80`` are
-those of the first trial with 80% success. The trials are part of ``adapt``'s cost, and not of a peer's.
+those of the first trial with 80% success. The seconds are on the clock. The trials are part of ``adapt``'s cost, and not of a peer's.
 """
 
 import dataclasses
@@ -52,17 +52,17 @@ PEERS: dict[str, Callable[[VecEnv, Any, int], Any]] = {
 }
 
 
-def _first_working(log: Path) -> Row:
-    """From an adapted run's metrics. It is empty if no trial got there."""
+def _cost(log: Path) -> tuple[int, float, bool]:
+    """An adapted run's steps and seconds at its first trial that worked, or else at its last; and whether one did."""
     metrics = read_metrics(log)
-    steps, rates = metrics.get("adapt/success_rate", (np.zeros(0), np.zeros(0)))
-    return next(
-        (
-            {"steps_to_80": int(steps[trial]), "seconds_to_80": round(metrics["adapt/seconds"][1][trial], 1)}
-            for trial in np.flatnonzero(rates >= WORKING)
-        ),
-        {},
-    )
+    steps, seconds = metrics["adapt/seconds"]
+    working = np.flatnonzero(metrics["adapt/success_rate"][1] >= WORKING)
+    trial = working[0] if len(working) else -1
+    return int(steps[trial]), float(seconds[trial]), len(working) > 0
+
+
+def _to_80(steps: int, seconds: float, works: bool) -> Row:
+    return {"steps_to_80": steps, "seconds_to_80": round(seconds, 1)} if works else {}
 
 
 class _Trials(BaseCallback):
@@ -71,12 +71,12 @@ class _Trials(BaseCallback):
     def __init__(self, venv: VecEnv, most_seconds: float) -> None:
         super().__init__()
         self.venv, self.most_seconds, self.best = venv, most_seconds, 0.0
-        self.seconds, self._since = 0.0, time.process_time()
+        self.seconds, self._since = 0.0, time.perf_counter()
 
     def _try(self) -> None:
-        self.seconds += time.process_time() - self._since
+        self.seconds += time.perf_counter() - self._since
         self.best = max(self.best, float(np.mean(run_policy(self.model, self.venv, N_ENVS).successes)))
-        self._since = time.process_time()
+        self._since = time.perf_counter()
 
     def _on_step(self) -> bool:
         if self.num_timesteps % _STEPS_BETWEEN_TRIALS == N_ENVS:  # Just after an update.
@@ -99,7 +99,7 @@ class AdaptProtocol(Protocol):
         if name == WITHOUT_REWARD:
             return [self.retrain(self._carried_over(seed), target, seed, folder)]
         (row,) = super().run(name, seed, folder)
-        return [row | (_first_working(folder / target / files.METRICS) if self.measure is success else {})]
+        return [row | (_to_80(*_cost(folder / target / files.METRICS)) if self.measure is success else {})]
 
     def _carried_over(self, seed: int) -> Callable[[str, int, Path], OptionPPO]:
         """Without a reward there is no judge and nothing to improve on, so the last round's clone is the result."""
@@ -123,13 +123,11 @@ class AdaptProtocol(Protocol):
         ours = folder.with_name(folder.name.replace(name, OURS, 1))
         if not (ours / target / files.METRICS).exists():
             self.run(OURS, seed, ours := folder / OURS)
-        log, env_id = ours / target / files.METRICS, self.targets[target]
-        whole = [series[-1] for series in read_metrics(log)["adapt/seconds"]]
-        most_steps, most_seconds = (PEERS_LIMIT * x for x in _first_working(log).values() or whole)
+        (steps, seconds, _), env_id = _cost(ours / target / files.METRICS), self.targets[target]
 
         model = PEERS[name](make_venv(env_id, N_ENVS, seed), runs.Run(ours / SOURCE_RUN), seed)
-        trials = _Trials(make_venv(env_id, N_ENVS, EVALUATION_SEED + seed), most_seconds)
-        model.learn(int(most_steps), trials, log_interval=None)
+        trials = _Trials(make_venv(env_id, N_ENVS, EVALUATION_SEED + seed), PEERS_LIMIT * seconds)
+        model.learn(PEERS_LIMIT * steps, trials, log_interval=None)
         cost = {"policy_steps": model.num_timesteps, "policy_seconds": round(trials.seconds, 1)}
-        reached = dict(zip(("steps_to_80", "seconds_to_80"), cost.values(), strict=True))
-        return {"score": trials.best, "value": trials.best, **cost} | (reached if trials.best >= WORKING else {})
+        reached = _to_80(model.num_timesteps, trials.seconds, trials.best >= WORKING)
+        return {"score": trials.best, "value": trials.best, **cost, **reached}

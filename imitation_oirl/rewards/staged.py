@@ -38,18 +38,17 @@ class StageHeads(Heads):
     def encoder(self) -> Encoder:  # type: ignore[override]
         return self.readings.encoder
 
-    def forward(self, readings: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """Each stage's logit and its gain, both (B, S)."""
-        logits = [stage(readings) for stage in self.stages]
-        gains = [stage.gain(own) for stage, own in zip(self.stages, logits, strict=True)]
-        tests = [stage.test(readings, own) for stage, own in zip(self.stages, logits, strict=True)]
-        return th.stack(tests, 1), th.stack(gains, 1)
+    def forward(self, readings: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """The logits of the stages' tests and their gains, both (B, S), and the ``level``."""
+        logits, last = [stage(readings) for stage in self.stages], self.stages[-1]
+        gains = th.stack([stage.gain(own) for stage, own in zip(self.stages, logits, strict=True)], 1)
+        tests = th.stack([stage.test(readings, own) for stage, own in zip(self.stages, logits, strict=True)], 1)
+        remaining = (last.top - logits[-1]) / last.whole_span if len(logits) > 1 and last.whole_span > 0 else None
+        return tests, gains, level_of(stage_shares(tests, gains), remaining)
 
     def level(self, readings: th.Tensor) -> th.Tensor:
         """0 at the start, and 1 where the demonstrations end, (B,)."""
-        last, shares = self.stages[-1], stage_shares(*self(readings))
-        is_direct = len(self.stages) > 1 and last.whole_span > 0
-        return level_of(shares, (last.top - last(readings)) / last.whole_span if is_direct else None)
+        return self(readings)[2]
 
 
 class StagedReward(ExportedReward):
@@ -81,17 +80,16 @@ class StagedReward(ExportedReward):
         return self.scale * self._unscaled(self.prepare_obs(state), self.prepare_obs(next_state), ended).cpu().numpy()
 
     def option_gaps(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:
-        readings = self.heads.readings(next_state)
-        return self.scale * (self.heads(readings)[1] - self.heads.level(readings)[:, None])
+        _, gains, level = self.heads(self.heads.readings(next_state))
+        return self.scale * (gains - level[:, None])
 
     @th.no_grad()
     def locate(self, obs: Any) -> tuple[np.ndarray, np.ndarray]:
         """For raw observations: their levels (B,), and the stage that each is working on, counted from 0."""
-        readings = self.heads.readings(self.prepare_obs(obs))
-        logits = self.heads(readings)[0]
+        logits, _, level = self.heads(self.heads.readings(self.prepare_obs(obs)))
         passed = (logits > 0) * th.arange(1, self.n_heads + 1, device=logits.device)
         stages = passed.amax(1).clamp(max=self.n_heads - 1)
-        return self.heads.level(readings).cpu().numpy(), stages.cpu().numpy()
+        return level.cpu().numpy(), stages.cpu().numpy()
 
     @property
     def n_heads(self) -> int:

@@ -63,8 +63,23 @@ def _reset(venv: Any, seeds: list[Any], options: list[Any]) -> Any:
     return venv.reset(), venv.reset_infos
 
 
-def _call(venv: VecEnv, name: str, *arguments: Any, **keywords: Any) -> Any:
-    return _reset(venv, *arguments) if name == "reset" else getattr(venv, name)(*arguments, **keywords)
+class _Local:
+    """Some copies in this process. A call is carried out when its answer is asked for, so workers can start first."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        self.venv, self.close = venv, venv.close
+
+    def send(self, *call: Any) -> None:
+        self._call = call
+
+    def answer(self) -> Any:
+        name, arguments, keywords = self._call
+        try:
+            return (
+                _reset(self.venv, *arguments) if name == "reset" else getattr(self.venv, name)(*arguments, **keywords)
+            )
+        except Exception as error:
+            return error
 
 
 def _serve(pipe: Any, recipe: bytes) -> None:
@@ -74,17 +89,16 @@ def _serve(pipe: Any, recipe: bytes) -> None:
         try:
             specs, make, *arguments = pickle.loads(recipe)
             gym.registry.update(specs)
-            venv, shown = make_vec_env(make, *arguments), probe(make)[1]
+            copies, shown = _Local(make_vec_env(make, *arguments)), probe(make)[1]
         except Exception:  # The main process makes the same copies, and reports what goes wrong there.
             return
-        with contextlib.closing(venv):
+        with contextlib.closing(copies):
             pipe.send(shown)
             while True:
-                name, arguments, keywords = pipe.recv()
-                try:
-                    pipe.send(_call(venv, name, *arguments, **keywords))
-                except Exception as error:
-                    pipe.send(error if isinstance(error, AttributeError) else RuntimeError(repr(error)))
+                copies.send(*pipe.recv())
+                answer = copies.answer()
+                is_foreign = isinstance(answer, Exception) and not isinstance(answer, AttributeError)
+                pipe.send(RuntimeError(repr(answer)) if is_foreign else answer)  # Not every error can be pickled.
 
 
 class _Worker:
@@ -97,6 +111,10 @@ class _Worker:
         self.process.start()
         theirs.close()
         util.Finalize(self, self.pipe.close, exitpriority=0)  # Or Python would wait for the worker for ever.
+
+    def send(self, *call: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # The answer will say so.
+            self.pipe.send(call)
 
     def answer(self) -> Any:
         try:
@@ -125,11 +143,11 @@ class SpreadVecEnv(VecEnv):
         workers: list[Any] = [None] * (n_processes - 1)
         with contextlib.suppress(pickle.PicklingError, TypeError):
             workers = [_Worker(cloudpickle.dumps((specs, make, *each))) for each in arguments[1:]]
-        self._parts: list[Any] = [own]
+        self._parts: list[Any] = [_Local(own)]
         for worker, each in zip(workers, arguments[1:], strict=True):
             if worker is not None and worker.answer() != shown:
                 worker = worker.close()
-            self._parts.append(worker or make_vec_env(make, *each))
+            self._parts.append(worker or _Local(make_vec_env(make, *each)))
         self.envs = own.envs
         super().__init__(n_envs, own.observation_space, own.action_space)
         self.seed(seed)
@@ -140,19 +158,13 @@ class SpreadVecEnv(VecEnv):
         return 1 + sum(isinstance(part, _Worker) for part in self._parts)
 
     def _each(self, name: str, arguments: Sequence[Sequence[Any]], keywords: Sequence[dict] | None = None) -> list[Any]:
-        calls = list(zip(self._parts, arguments, keywords or [{}] * len(arguments), strict=True))
-        for part, own, named in calls:
-            if isinstance(part, _Worker):
-                with contextlib.suppress(ConnectionError):
-                    part.pipe.send((name, own, named))
-        try:
-            here = [None if isinstance(part, _Worker) else _call(part, name, *x, **named) for part, x, named in calls]
-        finally:
-            there = [part.answer() if isinstance(part, _Worker) else None for part in self._parts]
-        for answer in there:
+        for part, own, named in zip(self._parts, arguments, keywords or [{}] * len(arguments), strict=True):
+            part.send(name, own, named)
+        answers = [part.answer() for part in self._parts]
+        for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
-        return [far if near is None else near for near, far in zip(here, there, strict=True)]
+        return answers
 
     def reset(self) -> Any:
         given = [[[values[x] for x in share] for values in (self._seeds, self._options)] for share in self._shares]

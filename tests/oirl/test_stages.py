@@ -113,7 +113,12 @@ def test_an_ending_that_chance_reaches_now_and_then_needs_the_users_word():
         ("oirl/PointGoal-v0", 1, 0.98),
         ("oirl/LavaCrossing-M-v0", 1, 0.95),
         ("oirl/Ant-v0", 1, 0.986),
-        ("oirl/Swimmer-v0", 1, 0.999),
+        pytest.param(
+            "oirl/Swimmer-v0",
+            1,
+            0.999,
+            marks=pytest.mark.skipif(gym.__version__ < "1", reason="MuJoCo 3 cannot read Gymnasium 0.29's swimmer."),
+        ),
     ],
 )
 def test_the_stages_and_the_discount_come_from_the_demonstrations(task, n_stages, gamma):

@@ -19,7 +19,7 @@ from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.rl.learner import new_learner
 from imitation_oirl.rl.presets import generator_settings, policy_name
-from imitation_oirl.runs import training, writing
+from imitation_oirl.runs import training, verdicts, writing
 from sb3_options import OptionPPO
 
 pytestmark = pytest.mark.usefixtures("few_judged_episodes")
@@ -127,7 +127,7 @@ def test_a_signal_saves_and_the_run_resumes(start, number):
     assert signal.signal(number, usual) is signal.default_int_handler
     assert not runs.Run("run").finished
     assert start(resume=True).finished
-    judged = 32 * 200 * (runs.Run("run").kind == "transfer")
+    judged = verdicts._N_EPISODES * 200 * (runs.Run("run").kind == "transfer")
     assert Events.n_steps - judged == runs.Run("run").model().num_timesteps == 2048
 
 
@@ -151,7 +151,7 @@ def test_after_a_crash_the_logs_are_whole_and_have_no_duplicates(start):
 
 
 def test_a_failure_before_any_checkpoint_leaves_nothing(start):
-    at_step(10, crash)
+    at_step(100, crash)
     with pytest.raises(RuntimeError, match="crashed"):
         start(out="deep/down/run")
     assert not list(Path().iterdir())

@@ -86,10 +86,11 @@ def headline():
         runs = f"{sum(map(len, measured.values()))} of {3 * len(tasks)}"
         return [name, mean([np.mean(scores) for scores in measured.values()]), listed, runs]
 
+    earlier = [task for tasks in transfer.UNSEEN[:-1] for task in tasks]
     rows = (
-        row("Unseen, second set: first result", "first_unseen", transfer.UNSEEN_AGAIN),
-        row("Unseen, first set: first result, with earlier defaults", "first_unseen", transfer.UNSEEN),
-        row("Both sets, after what failed was mended", "outside", transfer.UNSEEN | transfer.UNSEEN_AGAIN),
+        row("Unseen: first result", "first_unseen", transfer.UNSEEN[-1]),
+        row("Two earlier unseen sets: first results, with earlier defaults", "first_unseen", earlier),
+        row("Those two sets, with today's defaults", "outside", earlier),
         row("Developed on", "outside", transfer.OUTSIDE),
     )
     return markdown(["Tasks", "Mean", "Each", "Runs so far"], rows)
@@ -180,7 +181,7 @@ TABLES = {
     "recipe": recipe,
     "headline": headline,
     "outside": outside,
-    "first": lambda: scores("first_unseen", [*transfer.UNSEEN, *transfer.UNSEEN_AGAIN], ["oirl", "true-reward"]),
+    "first": lambda: scores("first_unseen", [x for tasks in transfer.UNSEEN for x in tasks], ["oirl", "true-reward"]),
     "controls": lambda: scores("outside", methods=plan("outside")[1][2:]),
     "adapt": adapting,
     "sooner": sooner,

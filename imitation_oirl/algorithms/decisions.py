@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from tqdm.auto import tqdm
 
 from imitation_oirl.algorithms.recipe import Recipe
-from imitation_oirl.rewards import ExportedReward, OptionRewardNet, StagedReward
+from imitation_oirl.algorithms.transfer_reward import TransferReward
+from imitation_oirl.rewards import ExportedReward, StagedReward
 from imitation_oirl.skills import LabelledDemos
 
+_MOST_LISTED = 20
 _REPAIRED = "The reward has been repaired with failing episodes."
 
 
-def about_the_task(net: OptionRewardNet, demos: LabelledDemos, recipe: Recipe, infers_actions: bool) -> list[str]:
-    """The endings, the discount, the route and the actions, which are settled before training."""
-    spec, route = net.spec, net.heads.progress
+def about_the_task(transfer: TransferReward, demos: LabelledDemos, infers_actions: bool) -> list[str]:
+    """The discount, the endings, the strays, the actions and the route, which are settled before training."""
+    spec, route, recipe, stages = transfer.net.spec, transfer.net.heads.progress, transfer.recipe, transfer.stages
     sentences = [f"The discount is {spec.gamma:g}. Setting the generator's gamma changes it."]
     if spec.absorbing and demos.terminal.any():
         meaning, other = ("goals", "mistakes") if spec.has_goals else ("mistakes", "goals")
@@ -23,6 +25,14 @@ def about_the_task(net: OptionRewardNet, demos: LabelledDemos, recipe: Recipe, i
         sentences.append(f"{count} demonstrations terminate, and those endings count as {meaning}.{remedy}")
     elif spec.absorbing:
         sentences.append("No demonstration terminates, so any termination counts as a failure.")
+    if stages is not None and spec.has_goals and stages.course.keeps_moving:
+        sentences.append("They terminate in mid-stride, so they count as a gait whose finish line is not observed.")
+    if stages is not None and len(strays := stages.strays.tolist()):
+        listed = ", ".join(map(str, strays[:_MOST_LISTED])) + " and more" * (len(strays) > _MOST_LISTED)
+        sentences.append(
+            f"{len(strays)} demonstrations end far from where most do, so the reward leaves them out "
+            f"(counted from 0: {listed})."
+        )
     if infers_actions:
         sentences.append("The demonstrations have no actions, so they are inferred from steps in the environment.")
     if route is not None:

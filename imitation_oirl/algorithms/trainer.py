@@ -197,8 +197,10 @@ class OptionTrainer(AdversarialTrainer):
         """What OIRL has inferred that changes the reward, in sentences. ``train`` prints them."""
         if self._demos is None:
             return []
-        task = decisions.about_the_task(self._reward_net, self._demos, self.recipe, self._state.actions_inferred)
-        return task + decisions.about_the_reward(self.reward_test, self.recipe)
+        return self._about_the_task() + decisions.about_the_reward(self.reward_test, self.recipe)
+
+    def _about_the_task(self) -> list[str]:
+        return decisions.about_the_task(self._transfer, self._require_demos(), self._state.actions_inferred)
 
     def _correct_time_outs(self) -> None:
         """An environment that declares no time limit shows it by timing out. Demonstrations that long did the same."""
@@ -284,11 +286,7 @@ class OptionTrainer(AdversarialTrainer):
             check_writable(checkpoint_path)
         self._prepare()
         if progress_bar:
-            decisions.announce(
-                decisions.about_the_task(
-                    self._reward_net, self._require_demos(), self.recipe, self._state.actions_inferred
-                )
-            )
+            decisions.announce(self._about_the_task())
         per_round = callback if callable(callback) and not isinstance(callback, BaseCallback) else None
         sb3_callback, state = self._start_callbacks(None if per_round else callback), self._state
 

@@ -1,7 +1,8 @@
 """How soon ``adapt`` gets a working policy, against RL on the target's own dense reward.
 
 Every method is tried on 16 episodes of its likeliest actions as it goes. ``steps_to_80`` and ``seconds_to_80`` are
-those of the first trial with 80% success. The seconds are on the clock. The trials are part of ``adapt``'s cost, and not of a peer's.
+those of the first trial with 80% success. The seconds are on the clock. The trials are part of ``adapt``'s cost, and
+not of a peer's.
 """
 
 import dataclasses

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -39,11 +39,14 @@ def _route_phase(maze: Maze, obs: np.ndarray) -> np.ndarray:
     return maze.remaining(obs[:, :2], obs[:, :0])
 
 
-def _maze_jobs(name: str, big_steps: int, amputated_steps: int) -> list[Job]:
+def _maze(name: str, big_steps: int, amputated_steps: int) -> Protocol:
     steps = {f"BigAnt{name}": big_steps, f"AmputatedAnt{name}": amputated_steps}
     targets = {task: f"oirl/{task}-v0" for task in steps}
     checks: dict[str, Any] = {"measure": success, "maze": MAZES[name], "phase": partial(_route_phase, MAZES[name])}
-    protocol = Protocol(f"oirl/Ant{name}-v0", targets, 300_000, steps, **checks)
+    return Protocol(f"oirl/Ant{name}-v0", targets, 300_000, steps, **checks)
+
+
+def _maze_jobs(protocol: Protocol) -> list[Job]:
     others = dict.fromkeys(("route-alone", "no-route", "oirl-1", "airl", "optiongan"), 1)
     warm = dataclasses.replace(protocol, policy_steps=500_000).jobs({"oirl-4+policy": 1})
     return protocol.jobs({TRUE_REWARD: 1, "oirl-4": 3, **others}) + warm
@@ -109,42 +112,49 @@ OUTSIDE = {
     "DoorKey": (_outside("DoorKey", 60_000, 300_000), ("minigrid",)),
     "MetaWorldReach": (_outside("MetaWorldReach", 300_000, 1_000_000), ("metaworld",)),
 }
-UNSEEN = {
-    "Walker2d": (_outside("Walker2d", 300_000, 1_000_000, true_return), ("mujoco",)),
-    "Swimmer": (_outside("Swimmer", 300_000, 500_000, true_return), ("mujoco",)),
-    "FetchReach": (_outside("FetchReach", 100_000, 150_000), ("gymnasium_robotics",)),
-    "Unlock": (_outside("Unlock", 60_000, 300_000), ("minigrid",)),
-    "MetaWorldButton": (_outside("MetaWorldButton", 300_000, 600_000), ("metaworld",)),
-}
-"""Tasks that were first run after the defaults had been frozen. ``first_unseen.csv`` keeps those rows."""
-UNSEEN_AGAIN = {
-    "HalfCheetah": (_outside("HalfCheetah", 300_000, 1_000_000, true_return), ("mujoco",)),
-    "InvertedDoublePendulum": (_outside("InvertedDoublePendulum", 300_000, 300_000, true_return), ("mujoco",)),
-    "Acrobot": (_outside("Acrobot", 300_000, 300_000), ()),
-    "RedBlueDoors": (_outside("RedBlueDoors", 60_000, 300_000), ("minigrid",)),
-    "MetaWorldWindow": (_outside("MetaWorldWindow", 300_000, 600_000), ("metaworld",)),
-}
-"""The same, after the defaults had been changed for those and frozen again."""
+UNSEEN = (
+    {
+        "Walker2d": (_outside("Walker2d", 300_000, 1_000_000, true_return), ("mujoco",)),
+        "Swimmer": (_outside("Swimmer", 300_000, 500_000, true_return), ("mujoco",)),
+        "FetchReach": (_outside("FetchReach", 100_000, 150_000), ("gymnasium_robotics",)),
+        "Unlock": (_outside("Unlock", 60_000, 300_000), ("minigrid",)),
+        "MetaWorldButton": (_outside("MetaWorldButton", 300_000, 600_000), ("metaworld",)),
+    },
+    {
+        "HalfCheetah": (_outside("HalfCheetah", 300_000, 1_000_000, true_return), ("mujoco",)),
+        "InvertedDoublePendulum": (_outside("InvertedDoublePendulum", 300_000, 300_000, true_return), ("mujoco",)),
+        "Acrobot": (_outside("Acrobot", 300_000, 300_000), ()),
+        "RedBlueDoors": (_outside("RedBlueDoors", 60_000, 300_000), ("minigrid",)),
+        "MetaWorldWindow": (_outside("MetaWorldWindow", 300_000, 600_000), ("metaworld",)),
+    },
+    {
+        "InvertedPendulum": (_outside("InvertedPendulum", 300_000, 300_000, true_return), ("mujoco",)),
+        "GymAnt": (_outside("GymAnt", 300_000, 1_000_000, true_return), ("mujoco",)),
+        "GoalMaze": (_outside("GoalMaze", 300_000, 1_000_000), ("gymnasium_robotics",)),
+        "MultiRoom": (_outside("MultiRoom", 60_000, 300_000), ("minigrid",)),
+        "MetaWorldPlate": (_outside("MetaWorldPlate", 300_000, 600_000), ("metaworld",)),
+    },
+)
+"""Each set was first run after the defaults had been frozen anew. ``first_unseen.csv`` keeps those rows."""
 
 ADAPTED = {"FetchPickPlace": ("gymnasium_robotics",)} | {
     f"MetaWorld{name}": ("metaworld",) for name in ("PickPlace", "Drawer", "Door")
 }
 ADAPTED_UNSEEN = {f"MetaWorld{name}": ("metaworld",) for name in ("Push", "Faucet", "Peg")}
 _ADAPTING = dict.fromkeys((OURS, "no-actions+adapt", "oirl-1+adapt", WITHOUT_REWARD), 3)
-_ADAPT_JOBS = [
-    job
-    for name, modules in (ADAPTED | ADAPTED_UNSEEN).items()
-    for job in AdaptProtocol(**vars(_outside(name, 75_000, 150_000))).jobs(_ADAPTING | dict.fromkeys(PEERS, 3), modules)
-] + [
-    job
-    for source, task, steps, measure in (
-        ("Ant", "AmputatedAnt", 1_000_000, true_return),
-        ("AntMaze", "AmputatedAntMaze", 2_500_000, success),
-    )
-    for job in AdaptProtocol(f"oirl/{source}-v0", {task: f"oirl/{task}-v0"}, 300_000, steps // 3, measure).jobs(
-        {OURS: 3, WITHOUT_REWARD: 3}
-    )
-]
+_MAZES = {"Maze": _maze("Maze", 1_200_000, 2_500_000), "Push": _maze("Push", 1_200_000, 2_000_000)}
+
+
+def _adapt_jobs() -> Iterator[Job]:
+    for name, modules in (ADAPTED | ADAPTED_UNSEEN).items():
+        protocol = AdaptProtocol(**vars(_outside(name, 75_000, 150_000)))
+        yield from protocol.jobs(_ADAPTING | dict.fromkeys(PEERS, 3), modules)
+    for cold, task in ((_GAIT, "AmputatedAnt"), (_MAZES["Maze"], "AmputatedAntMaze")):
+        target, steps = {task: cold.targets[task]}, cold.steps_for(task) // 3
+        protocol = AdaptProtocol(cold.source, target, cold.reward_steps, steps, cold.measure)
+        yield from protocol.jobs({OURS: 3, WITHOUT_REWARD: 3})
+
+
 _IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
 _ON_EVERY_TASK = dict.fromkeys((TRUE_REWARD, "oirl", "oirl-1", "airl", "airl-cloned", "constant", "near-end"), 3)
 _ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cloning", "network"), 3)
@@ -154,20 +164,23 @@ SUITES = {
     "outside": _relative(
         [
             job
-            for protocol, modules in (OUTSIDE | UNSEEN | UNSEEN_AGAIN).values()
+            for tasks in (OUTSIDE, *UNSEEN)
+            for protocol, modules in tasks.values()
             for job in protocol.jobs(_ON_EVERY_TASK, modules)
         ],
         "mean",
     ),
     "gait": _relative(_GAIT.jobs(_with_baselines(5))),
     "grids": Suite([job for protocol in _GRIDS for job in protocol.jobs(_with_baselines(10))], draw=_draw_curves),
-    "mazes": Suite(
-        _maze_jobs("Maze", 1_200_000, 2_500_000) + _maze_jobs("Push", 1_200_000, 2_000_000), "mean", _draw_curves
-    ),
-    "adapt": Suite(_ADAPT_JOBS, "mean"),
+    "mazes": Suite([job for protocol in _MAZES.values() for job in _maze_jobs(protocol)], "mean", _draw_curves),
+    "adapt": Suite(list(_adapt_jobs()), "mean"),
     "imitation": Suite([job for protocol in _IMITATION for job in protocol.jobs({"oirl-4": 3})]),
     "ablation": _relative(
-        [job for name in ("PickPlace", "PointGoal", "Reacher", "Hopper") for job in OUTSIDE[name][0].jobs(_ABLATIONS)],
+        [
+            job
+            for name in ("PickPlace", "PointGoal", "Reacher", "Lander", "Hopper")
+            for job in OUTSIDE[name][0].jobs(_ABLATIONS)
+        ],
         "mean",
     ),
 }

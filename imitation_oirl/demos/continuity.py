@@ -50,7 +50,7 @@ def _interleaved_copies(episode: Episode) -> int | None:
 
 
 def _check_jumps(episodes: list[Episode], reading: Reading) -> None:
-    """A reset makes most columns jump, or leads from elsewhere to where episodes start. A collision does neither."""
+    """A reset leads to where episodes start: most columns jump, or some jump there from elsewhere."""
     tables = [state_table(episode.recorded_obs()) for episode in episodes]
     starts = np.cumsum([0, *map(len, tables)])
     ordinary = np.ones(starts[-1], bool)
@@ -72,6 +72,7 @@ def _check_jumps(episodes: list[Episode], reading: Reading) -> None:
         before, after = (
             (states[index] >= low - margin) & (states[index] <= high + margin) for index in (rows, rows + 1)
         )
+        resets &= after[:, moving].sum(axis=1) > moving.sum() / 2  # A joint that hits its stop can jolt a whole body.
         homeward = jumping & ~before[:, moving] & after.all(axis=1, keepdims=True)
         # A column that often jumps elsewhere, such as that of a slow sensor, is no evidence.
         resets |= homeward[:, 2 * homeward.sum(axis=0) > jumping.sum(axis=0)].any(axis=1)

@@ -19,7 +19,7 @@ ANTS = {name: {"body": body} for name, body in _BODIES.items()} | {
     name + maze: {"body": body, "maze": maze} for maze in MAZES for name, body in (_BODIES | {"Point": "point"}).items()
 }
 """The arguments of each task that runs on ``AntVecEnv``."""
-_WITHOUT_GOAL = ("Hopper", "Walker2d", "Swimmer", "HalfCheetah", "InvertedDoublePendulum")
+_WITHOUT_GOAL = ("Hopper", "Walker2d", "Swimmer", "HalfCheetah", "InvertedPendulum", "InvertedDoublePendulum")
 OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
     "PickPlace": ("pick_place", 60, {}),
     "PointGoal": ("point_goal", 200, {}),
@@ -39,6 +39,10 @@ OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
     "MetaWorldFaucet": ("meta_world", 150, {"name": "faucet-open", "delay": 2}),
     "MetaWorldPeg": ("meta_world", 150, {"name": "peg-insert-side"}),
     "RedBlueDoors": ("mini_grid", 720, {"name": "RedBlueDoors-6x6"}),
+    "MultiRoom": ("mini_grid", 40, {"name": "MultiRoom-N2-S4"}),
+    "MetaWorldPlate": ("meta_world", 150, {"name": "plate-slide"}),
+    "GoalMaze": ("goal_maze", 600, {}),
+    "GymAnt": ("walker", 1000, {"name": "Ant"}),
     "Acrobot": ("acrobot", 200, {}),
     "FetchPickPlace": ("fetch", 50, {"name": "PickAndPlace"}),
     **{name: ("walker", 1000, {"name": name}) for name in _WITHOUT_GOAL},

@@ -39,7 +39,7 @@ class _Downhill:
 def weights_name(env_id: str) -> str:
     """The file that holds a task's expert."""
     name = env_id.removeprefix("oirl/").removesuffix("-v0")
-    return f"{name}-v4.npz" if name in OUTSIDE else env_id.replace("/", "-") + ".npz"
+    return OUTSIDE[name][2].get("name", name) + "-v4.npz" if name in OUTSIDE else env_id.replace("/", "-") + ".npz"
 
 
 def load_expert(env_id: str, venv: VecEnv) -> OptionPolicy:

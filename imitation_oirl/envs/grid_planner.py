@@ -32,7 +32,7 @@ def steps_to_face(world: Any, kind: str) -> dict[Pose, int]:
             return "wall"  # Its turn has not come.
         return None if cell is None or getattr(cell, "is_open", False) else cell.type
 
-    poses = itertools.product(range(world.width), range(world.height), range(4))
+    poses = itertools.product(range(1, world.width - 1), range(1, world.height - 1), range(4))
     waiting = {pose: _successors(world, pose) for pose in poses if kind_at(*pose[:2]) is None}
     steps = {pose: 0 for pose in waiting if kind_at(*_ahead(pose)) == kind}
     for distance in itertools.count(1):

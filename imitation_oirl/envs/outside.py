@@ -129,6 +129,14 @@ def fetch(name: str, changed: bool = False, **kwargs: Any) -> gym.Env:
     return _turned(env, [0.7, 0.7, 0.7, 1]) if changed else env
 
 
+def goal_maze(changed: bool = False, **kwargs: Any) -> gym.Env:
+    """Gymnasium-Robotics' medium point maze, between any two cells. Changed: turned controls, 0.7 times as strong."""
+    import gymnasium_robotics  # noqa: F401
+
+    env = gym.make("PointMaze_Medium-v3", continuing_task=False, **kwargs).unwrapped
+    return _Scored(_turned(env, [0.7, 0.7]) if changed else env, lambda _, __, terminated: terminated)
+
+
 class _MetaWorld(gym.Env):
     """A Meta-World task whose goal is observed, and drawn anew for each episode."""
 

@@ -38,6 +38,21 @@ def _acrobot(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
     return 2 * int(obs[5] > obs[4]), 0  # It pumps energy into the swing.
 
 
+def _inverted_pendulum(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    return np.array([0.5, 8.0, 0.8, 1.2]) @ obs + rng.normal(0, 0.1, 1), 0
+
+
+def _goal_maze(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    maze, place, aim = env.maze, obs["achieved_goal"], obs["desired_goal"]
+    here, aims = tuple(maze.cell_xy_to_rowcol(place)), {tuple(maze.cell_xy_to_rowcol(aim)): aim}
+    while here not in aims:  # It spreads from the goal, and each cell aims at the one that it was reached from.
+        for row, column in list(aims):
+            for cell in ((row + 1, column), (row - 1, column), (row, column + 1), (row, column - 1)):
+                if maze.maze_map[cell[0]][cell[1]] != 1:
+                    aims.setdefault(cell, maze.cell_rowcol_to_xy(np.array([row, column])))
+    return _limited(6 * (aims[here] - place) - obs["observation"][2:], 1) + rng.normal(0, 0.2, 2), 0
+
+
 def _fetch_reach(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
     return np.append(_limited(10 * (obs["desired_goal"] - obs["achieved_goal"]), 0.7), 0) + rng.normal(0, 0.1, 4), 0
 
@@ -64,8 +79,10 @@ SCRIPTS: dict[str, Script] = {
     **{f"oirl/{name}-v0": _lander for name in ("Lander", "LanderContinuous")},
     "oirl/FetchPickPlace-v0": _fetch_pick_place,
     "oirl/Acrobot-v0": _acrobot,
+    "oirl/InvertedPendulum-v0": _inverted_pendulum,
+    "oirl/GoalMaze-v0": _goal_maze,
     **{f"oirl/{name}-v0": _meta_world for name in OUTSIDE if name.startswith("MetaWorld")},
-    **{f"oirl/{name}-v0": plan_step for name in ("DoorKey", "Unlock", "RedBlueDoors")},
+    **{f"oirl/{name}-v0": plan_step for name in ("DoorKey", "Unlock", "RedBlueDoors", "MultiRoom")},
     **{f"oirl/{name}-v0": plan_step for name in ("LavaCrossing-M", "LavaCrossing-R", "FlowerMaze-R", "FlowerMaze-T")},
 }
 

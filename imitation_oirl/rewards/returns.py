@@ -48,6 +48,6 @@ def replayed(episode: Trajectory, times: np.ndarray) -> Trajectory:
 
 
 def reference_rates(reward: ExportedReward, demos: Sequence[Trajectory]) -> tuple[float, float]:
-    """The mean ``late_rates`` of staying where the demonstrations start, and of the demonstrations."""
+    """The median ``late_rates`` of staying where the demonstrations start, and of the demonstrations."""
     still = [replayed(demo, np.zeros(2, int)) for demo in demos]
-    return float(late_rates(reward, still).mean()), float(late_rates(reward, demos).mean())
+    return float(np.median(late_rates(reward, still))), float(np.median(late_rates(reward, demos)))

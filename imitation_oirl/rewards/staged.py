@@ -38,6 +38,11 @@ class StageHeads(Heads):
     def encoder(self) -> Encoder:  # type: ignore[override]
         return self.readings.encoder
 
+    @property
+    def is_gait(self) -> bool:
+        """Whether the last stage rewards more of something."""
+        return self.stages[-1].has_slopes
+
     def forward(self, readings: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         """The logits of the stages' tests and their gains, both (B, S), and the ``level``."""
         logits, last = [stage(readings) for stage in self.stages], self.stages[-1]
@@ -60,7 +65,7 @@ class StagedReward(ExportedReward):
         heads, spec, ended = self.heads, self.spec, terminated > 0
         after = heads.readings(next_state)
         level = heads.level(after)
-        if heads.goal is not None:
+        if heads.goal is not None and not heads.is_gait:
             level = level + heads.goal.bonus(after)
         if spec.absorbing and ended.any():
             before = heads.readings(state)
@@ -68,7 +73,9 @@ class StagedReward(ExportedReward):
             if heads.goal is not None:
                 at_goal = heads.goal(before, after if spec.final_obs_known else before)
                 steps = steps.maximum(at_goal * _LEAST_GOAL_STEPS)
-            level = level + ended * steps * ending_level(level, at_goal, heads.stages[-1].has_slopes)
+            level = level + ended * steps * ending_level(
+                level, at_goal, heads.is_gait, not heads.readings.continuous.any()
+            )
         return level + heads.progress_reward(state, next_state, terminated)
 
     def forward(self, state: Any, action: th.Tensor, next_state: Any, done: th.Tensor) -> th.Tensor:

@@ -55,15 +55,17 @@ def level_of(shares: th.Tensor, remaining: th.Tensor | None) -> th.Tensor:
     return th.lerp(shares.sum(1), 1 - remaining.clamp(max=2), _DIRECT_SHARE)
 
 
-def ending_level(level: th.Tensor, at_goal: th.Tensor | None, is_gait: bool) -> th.Tensor:
+def ending_level(level: th.Tensor, at_goal: th.Tensor | None, is_gait: bool, is_sparse: bool = False) -> th.Tensor:
     """The level of the absorbing state after a termination. ``at_goal`` is None where no ending is a goal.
 
     A failure is worth less than staying put, so it is never a way out. Beyond that it is worth the same everywhere, or
     a learner would attend to where it fails in place of not failing. In balancing, not failing is most of the task. But
-    a learner that dreaded it as much would never risk a step of a gait, or the way to a goal.
+    a learner that dreaded it as much would never risk a step of a gait, or the way to a goal. And until it has found a
+    sparse reward's goal, any price would be all that it could learn: there failing is only no better than staying put.
     """
-    price = _PRICE_WITH_GOAL if at_goal is not None else _PRICE_IN_A_GAIT if is_gait else _PRICE_AT_REST
-    failure = (level - _PRICE_WITH_GOAL).clamp(max=-price)
+    price = _PRICE_IN_A_GAIT if is_gait else _PRICE_AT_REST if at_goal is None else _PRICE_WITH_GOAL
+    is_free = is_sparse and at_goal is not None
+    failure = level.clamp(max=price) if is_free else (level - _PRICE_WITH_GOAL).clamp(max=-price)
     return failure if at_goal is None else th.where(at_goal, GOAL_LEVEL, failure)
 
 

@@ -64,7 +64,7 @@ def _fading_entropy(progress_remaining: float) -> float:
 
 
 def _searching_entropy(progress_remaining: float) -> float:
-    """Begins as a scout's. Pictures give a sparse reward, so at first the price of dying is all there is to learn."""
+    """Begins as a scout's. Pictures give a sparse reward, and a learner must not settle before it has found that."""
     searching = float(np.interp(progress_remaining, [0.7, 0.8], [0.0, _SCOUT_ENTROPY]))
     return max(searching, _fading_entropy(progress_remaining))
 

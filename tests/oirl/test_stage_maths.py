@@ -53,6 +53,11 @@ def test_a_failure_is_worth_less_than_staying_and_otherwise_the_same_everywhere(
     assert (ending_level(levels, th.ones(23, dtype=th.bool), False) > levels).all()
 
 
+def test_under_a_sparse_reward_failing_is_no_better_than_staying_and_at_the_start_no_worse():
+    levels = th.tensor([-1.0, 0.0, 0.001, 0.6])
+    assert ending_level(levels, th.zeros(4, dtype=th.bool), False, True).tolist() == pytest.approx([-1, 0, 0.001, 0.05])
+
+
 def test_the_losss_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
     point, given = rng.normal(size=4), (rng.normal(size=(20, 4)), rng.random(20), rng.random(4))

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from imitation.data.types import Trajectory
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from toy_tasks import IMAGE, Corridor, Noise, Scripted, small_generator, small_trainer, steps_of
 
-from imitation_oirl import OIRL, Recipe, load_demos, load_reward, new_learner, save_reward, with_reward
+from imitation_oirl import OIRL, Recipe, judge, load_demos, load_reward, new_learner, save_reward, with_reward
 from imitation_oirl.algorithms.stages.course import single_stage
 from imitation_oirl.algorithms.stages.fit import fit_weights
 from imitation_oirl.algorithms.stages.learner import order_examples
+from imitation_oirl.algorithms.stages.strays import find_strays
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.envs.outside import Rewired
@@ -223,6 +225,41 @@ def test_a_gait_is_rewarded_for_its_speed_and_never_for_its_height(task, speed):
     reward = OIRL(make_venv(task, 1), expert_demos(task, 4)).reward_test
     assert reward.describe() == [f"The reward wants obs[{speed}] high."]
     assert reward.heads.stages[0].price.view(3, -1)[:2, 0].isinf().all()
+
+
+def test_a_gait_that_terminates_at_an_unobserved_finish_line_is_still_a_gait():
+    shown = [demo for demo in expert_demos("oirl/Hopper-v0", 12) if not demo.terminal]
+    demos = [Trajectory(x.obs[: 601 + 7 * n], x.acts[: 600 + 7 * n], None, True) for n, x in enumerate(shown)]
+    venv = make_venv("oirl/Hopper-v0", 1, 0)
+    trainer = OIRL(venv, demos)
+    reward = trainer.reward_test
+    assert "finish line" in trainer.decisions[2] and reward.describe() == ["The reward wants obs[5] high."]
+    falls = run_policy(Scripted(lambda obs: np.zeros(3)), venv, 3).episodes
+    finishing, falling = ([reward.predict_processed(*steps_of(x))[-1] for x in own] for own in (demos, falls))
+    assert np.median(finishing) > 1 and max(falling) < -1
+    assert (judge(reward, demos).verdict, judge(reward, falls).verdict) == ("succeeds", "fails")
+
+
+def test_failed_demonstrations_are_left_out_of_the_reward_and_named():
+    demos, venv = expert_demos("oirl/PickPlace-v0", 28), make_venv("oirl/PickPlace-v0", 1, 0)
+    rng = np.random.default_rng(0)
+    failed = run_policy(Scripted(lambda obs: rng.normal(0, 0.5, 4)), venv, 12).episodes
+    clean, mixed = OIRL(venv, demos), OIRL(venv, failed + demos)
+    assert not any("leaves them out" in sentence for sentence in clean.decisions)
+    named = [int(x) for x in re.search(r"counted from 0: (.*)\)", mixed.decisions[2])[1].split(", ")]
+    assert len(named) >= 10 and max(named) < 12
+    assert mixed.reward_test.n_heads == 3
+    assert (judge(mixed.reward_test, failed + demos).success > 0.5).tolist() == [False] * 12 + [True] * 28
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_going_to_a_rarer_goal_is_a_failure_only_where_that_goal_is_not_observed(seed):
+    rng = np.random.default_rng(seed)
+    goals = np.where(np.arange(40) < 12, -1.0, 1.0)[:, None]
+    places = goals * np.linspace(0, 2, 40).clip(max=1) + rng.normal(0, 0.01, (40, 40))
+    episodes = th.tensor(np.stack([places, goals + 0 * places], -1), dtype=th.float32)
+    assert not find_strays(list(episodes), False).any()
+    assert find_strays(list(episodes[..., :1]), False).tolist() == [True] * 12 + [False] * 28
 
 
 class WithLastFrame(gym.ObservationWrapper):

@@ -36,8 +36,8 @@ class Course:
         lengths: Each episode's T, (E,).
         continuous: Which readings are measurements, (D,).
         cuts: The step at which each episode begins each stage, and then that at which it has done the last, (E, S + 1).
-        has_goals: Whether the episodes terminate at a goal.
-        keeps_moving: Whether the expert neither terminates at a goal nor comes to rest, as in a gait.
+        has_goals: Whether the episodes terminate at a goal that is observed.
+        keeps_moving: Whether the expert neither terminates at an observed goal nor comes to rest, as in a gait.
         aimless: States of an untrained policy, once there are any, (M, D).
         aimless_moves: The change that led to each of those, if it is known.
     """

@@ -78,7 +78,7 @@ def fit_criteria(learner: StageLearner) -> Criteria:
     lasts = course.keeps_moving or (heads.goal is None and not len(arrays["center"]))
     numbers = {"keeps_moving": lasts, "horizon": np.median(course.lengths), "arrival": np.median(course.cuts[:, -1])}
     arrays |= {name: th.tensor(float(value)) for name, value in numbers.items()}
-    return Criteria(heads.readings, heads.goal, arrays | {"rates": th.zeros(2)})
+    return Criteria(heads.readings, None if course.keeps_moving else heads.goal, arrays | {"rates": th.zeros(2)})
 
 
 def tightened(criteria: Criteria, last: Stage, missed: Sequence[th.Tensor]) -> Criteria:

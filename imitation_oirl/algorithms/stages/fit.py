@@ -162,7 +162,9 @@ def calibrate(stage: Stage, done: th.Tensor, start_logit: th.Tensor, keeps_movin
     stage.bend = th.tensor(0.01) if keeps_moving else 1 / blur.clamp(0.02, 100)
 
 
-def goal_test(stage: Stage, endings: tuple[th.Tensor, th.Tensor], others: tuple[th.Tensor, th.Tensor]) -> GoalTest:
+def goal_test(
+    stage: Stage, endings: tuple[th.Tensor, th.Tensor], others: tuple[th.Tensor, th.Tensor] | None
+) -> GoalTest:
     """The fewest of a stage's terms whose bounds admit the demonstrated endings, and reject steps that did not end.
 
     A step that did not terminate is surely not at the goal, so no agent's ending has to be labelled.
@@ -170,12 +172,14 @@ def goal_test(stage: Stage, endings: tuple[th.Tensor, th.Tensor], others: tuple[
     Args:
         stage: The last stage.
         endings: The states before and after each demonstration's last step.
-        others: The same for steps that did not terminate.
+        others: The same for steps that did not terminate. None keeps every term, for a gait that ends in its stride.
     """
     low, high = th.tensor(np.quantile(stage.terms(th.stack(endings, 1)), [0.1, 0.9], axis=0), dtype=th.float32)
     slack = high - low + 0.02
     arrays = {"mix": stage.mix, "center": stage.center, "tolerance": stage.tolerance}
     arrays |= {"low": low - slack, "high": high + slack}
+    if others is None:
+        return GoalTest(arrays)
     admitted, kept = GoalTest(arrays).remoteness(*others) > 1, []
     while admitted.numel() and (rejected := admitted.sum(0)).max() > 0.01 * len(others[0]):
         kept.append(int(rejected.argmax()))

@@ -13,6 +13,7 @@ from imitation_oirl.algorithms.buffers import Reservoir
 from imitation_oirl.algorithms.stages.boundaries import best_cut, real_stages
 from imitation_oirl.algorithms.stages.course import LONGEST_DISCOUNT, SHARP, Course, single_stage
 from imitation_oirl.algorithms.stages.fit import Examples, calibrate, fit_weights, goal_test
+from imitation_oirl.algorithms.stages.strays import find_strays
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
 from imitation_oirl.rewards.readings import Readings
@@ -30,6 +31,7 @@ _STEPS_PER_FIT = 8192
 _KEPT_PER_ROUND, _CAPACITY, _DRAWN = 256, 8192, 2000
 _PAIRS, _DETOUR = 1000, 0.25
 _PRICE_OF_A_KNOWN_FAULT, _LEAST_LOSS, _MOST_GROWTH = 5.0, 0.3, 10.0
+_MANY_STRIDES, _LIKE_ANY_OTHER = 5, 0.25
 _FOUND = ("cuts", "keeps_moving", "aimless", "aimless_moves")
 _BUFFERS = ("states", "windows", "failures")
 
@@ -46,6 +48,9 @@ class StageLearner:
         spec: Says whether terminations are goals.
         seed: For all draws.
         most_stages: By default, the spec's ``n_options``.
+
+    Attributes:
+        strays: The demonstrations that are left out, since they miss what most achieve.
     """
 
     def __init__(
@@ -69,9 +74,23 @@ class StageLearner:
         ]
         self.readings = Readings.lasting(Encoder(space, 1, spec.columns), [self._prepared(x) for x in sample[:50]])
         self._mistakes = self.read(demos.observations(demos.first_rows[self._episodes + 1] - 1))
-        self.course = single_stage(
-            [self.read(x) for x in observed], self.readings.continuous, spec.has_goals, self._rng()
-        )
+        states = [self.read(x) for x in observed]
+        strays = find_strays(states, spec.has_goals) & (not self._always_fails)
+        self._read_course([x for x, is_stray in zip(states, strays, strict=True) if not is_stray])
+        if self.course.keeps_moving and strays.any():  # A gait may end in any pose.
+            strays[:] = False
+            self._read_course(states)
+        self.strays, self._episodes = self._episodes[strays], self._episodes[~strays]
+
+    def _read_course(self, episodes: Sequence[th.Tensor]) -> None:
+        """Many strides that terminate like any other are a gait, whose finish line is not observed."""
+        continuous, has_goals = self.readings.continuous, self.spec.has_goals
+        self.course = course = single_stage(episodes, continuous, has_goals, self._rng())
+        if has_goals and continuous.any() and course.lengths.max() > _MANY_STRIDES * course.stride:
+            midway = course.draw(course.lengths // 4, 3 * course.lengths // 4, self._rng())
+            if self.goal_test()(midway, midway).float().mean() > _LIKE_ANY_OTHER:
+                gait = single_stage(episodes, continuous, False, self._rng())
+                self.course = gait if gait.keeps_moving else course
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.n_fits, self.new_steps])
@@ -132,7 +151,9 @@ class StageLearner:
         if course.aimless is not None:
             others = th.cat([others[0], course.aimless]), th.cat([others[1], course.aimless])
         endings = course.at(course.lengths - 1), course.at(course.lengths - 1 + known)
-        return goal_test(last or course.untrained(course.n_stages - 1, rng), endings, others)
+        return goal_test(
+            last or course.untrained(course.n_stages - 1, rng), endings, None if course.keeps_moving else others
+        )
 
     def at_goal(self, test: GoalTest, steps: Steps) -> np.ndarray:
         """Whether steps that terminated did so as the demonstrations do."""
@@ -201,7 +222,7 @@ class StageLearner:
 
     def _late_windows(self, stage: Stage, episodes: Sequence[th.Tensor], rng: np.random.Generator) -> th.Tensor:
         """Mean features over windows in the episodes' second halves; or of their last states, if there is a goal."""
-        if self.spec.has_goals:
+        if self.course.has_goals:
             return stage.features(th.stack([states[-1] for states in episodes]))
         windows = [x for states in episodes for x in stage.features(states[len(states) // 2 :]).split(self._window)]
         return th.stack([windows[index].mean(0) for index in rng.permutation(len(windows))[:_DRAWN]])

@@ -14,6 +14,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from toy_tasks import IMAGE, Corridor, Noise, Scripted, small_generator, small_trainer, steps_of
 
 from imitation_oirl import OIRL, Recipe, judge, load_demos, load_reward, new_learner, save_reward, with_reward
+from imitation_oirl.algorithms.stages.clocks import find_clocks
 from imitation_oirl.algorithms.stages.course import single_stage
 from imitation_oirl.algorithms.stages.fit import fit_weights
 from imitation_oirl.algorithms.stages.learner import order_examples
@@ -260,6 +261,47 @@ def test_going_to_a_rarer_goal_is_a_failure_only_where_that_goal_is_not_observed
     episodes = th.tensor(np.stack([places, goals + 0 * places], -1), dtype=th.float32)
     assert not find_strays(list(episodes), False).any()
     assert find_strays(list(episodes[..., :1]), False).tolist() == [True] * 12 + [False] * 28
+
+
+class WithClocks(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = spaces.Box(-1, 1, (env.observation_space.shape[0] + 2,), np.float32)
+
+    def reset(self, **kwargs):
+        self.t = -1
+        return super().reset(**kwargs)
+
+    def observation(self, obs):
+        self.t += 1
+        return np.float32([*obs, 1 - self.t / 100, 0.98**self.t])
+
+
+def test_columns_that_tell_the_time_change_neither_the_discount_nor_the_reward():
+    def make():
+        return WithClocks(gym.make("oirl/PickPlace-v0"))
+
+    script = SCRIPTS["oirl/PickPlace-v0"]
+    demos = scripted_demos(make(), lambda env, obs, rng: script(env, obs[:-2], rng), 30, 0)[0]
+    reward = learned(make_vec_env(make, 16, seed=0), demos, 8000).reward_test
+    assert (reward.spec.gamma, reward.n_heads) == (0.95, 3)
+    obs = demos[0].obs
+    assert np.array_equal(reward.locate(obs)[0], reward.locate(np.c_[obs[:, :-2], obs[::-1, -2:]])[0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_reading_is_a_clock_only_if_an_untrained_policy_cannot_change_it(seed):
+    rng, time = np.random.default_rng(seed), np.arange(60.0)
+
+    def episode(steady):
+        return th.tensor(np.c_[np.sin(time / 3), steady, rng.normal(size=60), time > 30], dtype=th.float32)
+
+    demos, aimless = (
+        [episode(time)[: rng.integers(40, 60)] for _ in range(5)],
+        episode(rng.integers(2, size=60).cumsum()),
+    )
+    assert find_clocks(demos, aimless[1:], aimless.diff(dim=0)).tolist() == [True, False, False, False]
+    assert not find_clocks(demos[:1] * 2, None, None).any()
 
 
 class WithLastFrame(gym.ObservationWrapper):

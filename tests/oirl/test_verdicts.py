@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch as th
 from imitation.data.types import Trajectory
+from stable_baselines3.common.vec_env import DummyVecEnv
 from toy_tasks import IMAGE, Noise, Scripted, random_demos, small_trainer
 
 from imitation_oirl import OIRL, Recipe, judge, load_reward, new_learner, repair, runs, save_demos, save_reward
@@ -230,3 +231,16 @@ def test_the_commands_lead_with_the_verdict_and_repair_into_a_new_run(demos, cap
     for line, message in (("source", "Transfer it first"), ("first --failed 1", "Marks need the episodes")):
         assert main(f"repair {line} --out third".split()) == 1
         assert message in capsys.readouterr().err
+
+
+def test_a_cycle_that_no_column_measures_gets_no_verdict_unless_episodes_can_end_early():
+    rng, time = np.random.default_rng(0), np.arange(201)[:, None] / 5
+    cycles = [np.float32(np.tanh(time) * np.sin(time + x + [0, np.pi / 2])) for x in rng.uniform(0, 7, 20)]
+    demos = [Trajectory(obs, np.zeros((200, 1), np.float32), None, False) for obs in cycles]
+    resting = [Trajectory(0 * demo.obs, demo.acts, None, False) for demo in demos]
+    env = gym.Wrapper(gym.make("Pendulum-v1"))
+    env.observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+    reward = OIRL(DummyVecEnv([lambda: env]), demos).reward_test
+    assert judge(reward, resting).verdict == "unsure"
+    reward.source_terminates = True
+    assert judge(reward, resting).verdict == "succeeds"

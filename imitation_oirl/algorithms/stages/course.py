@@ -8,12 +8,8 @@ import numpy as np
 import torch as th
 from torch.nn import functional as F
 
-from imitation_oirl.algorithms.stages.fit import (
-    candidate_terms,
-    correlations,
-    rms,
-    untrained_stage,
-)
+from imitation_oirl.algorithms.stages.clocks import find_clocks
+from imitation_oirl.algorithms.stages.fit import candidate_terms, correlations, rms, untrained_stage
 from imitation_oirl.rewards.stages import Stage
 
 _SAMPLES = 1000
@@ -103,9 +99,8 @@ class Course:
                 th.eq(states, value).float().mean(0)
                 for states, value in ((before, off), (after, on), (self.aimless, on))
             ]
-            for column in ((on != off) & (shares[0] > 0.9) & (shares[1] > 0.99) & (shares[2] < _SELDOM)).nonzero()[
-                :1, 0
-            ]:
+            flips = (on != off) & (shares[0] > 0.9) & (shares[1] > 0.99) & (shares[2] < _SELDOM)
+            for column in flips.nonzero()[:1, 0]:
                 found[stage] = th.stack([column, off[column], on[column]])
         return found
 
@@ -130,6 +125,11 @@ class Course:
         if self.aimless_moves is None:
             return th.zeros_like(self.continuous)
         return (self.aimless_moves.abs() > _UNMOVED * self.states.std(0) + 1e-6).float().mean(0) < _RESTLESS
+
+    @functools.cached_property
+    def clocks(self) -> th.Tensor:
+        """Which readings tell the time, (D,). See ``find_clocks``."""
+        return find_clocks(self.episodes(), self.aimless, self.aimless_moves)
 
     def speeds(self, mix: th.Tensor) -> th.Tensor:
         """Which terms (D, P) are rates of change, (P,). None is, until an untrained policy has shown it.
@@ -163,7 +163,7 @@ class Course:
         aimless = self.early(0, rng) if self.aimless is None else self.aimless
         done, early = self.done(stage, rng, among), self.early(stage, rng, among)
         mix = candidate_terms(done, early, aimless, self.continuous)
-        mix = mix[:, ~self._idle_speeds(stage, mix, done)]
+        mix = mix[:, ~self._idle_speeds(stage, mix, done) & (mix[~self.clocks] != 0).any(0)]
         others = early, self.draw(self.cuts[:, 0], self.lengths + 1, rng, among), aimless
         untrained = untrained_stage(mix, done, *others, starts, self.continuous, self.paces, self.keeps_moving)
         untrained.switch = untrained.switch if (switch := self.switches[stage]) is None else switch
@@ -225,5 +225,5 @@ def single_stage(
     parts = [(states[: step + 1], states[step:]) for states, step in zip(episodes, arrivals, strict=True)]
     before = th.stack([rms(way - rest.mean(0)).square() for way, rest in parts]).mean(0)
     after = th.stack([rest.var(0, correction=0) for _, rest in parts]).mean(0)
-    keeps_moving = bool((after / before)[before > 1e-9].median() > _RESTLESS)
+    keeps_moving = bool((after / before)[(before > 1e-9) & ~course.clocks].median() > _RESTLESS)
     return dataclasses.replace(course, cuts=np.column_stack([0 * lengths, arrivals]), keeps_moving=keeps_moving)

@@ -26,7 +26,7 @@ AS_GOOD = 0.85
 """A behaviour that earns this share of the expert's reward, above staying at the start, rivals the expert's."""
 NO_CRITERIA = (
     "The reward carries no criteria of success. Either an earlier release saved it, and the demonstrations must be "
-    "given too, or its observations do not show what they achieve. Watch some episodes."
+    "given too, or no column of its observations shows what they achieve. Watch some episodes."
 )
 _GOOD, _POOR = 0.7, 0.5
 _MOST_BORDERLINE = 0.5
@@ -177,7 +177,10 @@ def read_episodes(reward: ExportedReward, source: Any) -> list[Trajectory]:
 
 
 def examiner_for(reward: ExportedReward, demos: Any = None) -> Examiner | None:
-    """With the reward's own criteria, or else with those of ``demos``. None if there are neither."""
+    """With the reward's own criteria, or else with those of ``demos``.
+
+    None if there are neither, or if they ask only to last where no episode has ever terminated: anything would pass.
+    """
     if not isinstance(reward, ExportedReward):
         raise TypeError(f"Expected a trainer's reward_test or a loaded reward, not a {type(reward).__name__}.")
     criteria = reward.criteria
@@ -185,7 +188,10 @@ def examiner_for(reward: ExportedReward, demos: Any = None) -> Examiner | None:
         shown = LabelledDemos.of(read_episodes(reward, demos))
         criteria = read_criteria(shown, reward)
         criteria = criteria and rated(criteria, reward, shown)
-    return None if criteria is None else Examiner(reward, criteria)
+    if criteria is None:
+        return None
+    examiner = Examiner(reward, criteria)
+    return None if examiner.gives_shares and not (len(criteria.center) or reward.source_terminates) else examiner
 
 
 def judge(reward: ExportedReward, episodes: Any, demos: Any = None) -> Judgement:

@@ -12,7 +12,7 @@ from imitation_oirl.rewards.exported import ExportedReward
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
 from imitation_oirl.rewards.readings import Readings
-from imitation_oirl.rewards.stages import GoalTest, Stage, ending_level, level_of, part_of, stage_shares
+from imitation_oirl.rewards.stages import GoalTest, Stage, ending_level, footing, level_of, part_of, stage_shares
 
 _LEAST_GOAL_STEPS = 99.0
 """The goal is worth this many steps even under a shorter horizon, so that a learner with gamma 0.99 seeks it too."""
@@ -20,10 +20,24 @@ _MOST_NAMED = 6
 
 
 class StageHeads(Heads):
-    """One head per stage, the test of the goal if episodes end there, and on a long route its ``ProgressMap``."""
+    """One head per stage, the test of the goal if episodes end there, and on a long route its ``ProgressMap``.
 
-    def __init__(self, spec: RewardSpec, readings: Readings, stages: Sequence[Stage], goal: GoalTest | None) -> None:
+    Attributes:
+        falls: For a gait in which agents have fallen, the edges and brinks of its ``footing``, (2, 2, D).
+    """
+
+    falls: th.Tensor | None
+
+    def __init__(
+        self,
+        spec: RewardSpec,
+        readings: Readings,
+        stages: Sequence[Stage],
+        goal: GoalTest | None,
+        falls: th.Tensor | None = None,
+    ) -> None:
         super().__init__(spec)
+        self.register_buffer("falls", falls)
         self.readings, self.goal = readings, goal
         self.stages: Any = nn.ModuleList(stages)
 
@@ -32,7 +46,8 @@ class StageHeads(Heads):
         """From a ``state_dict``."""
         readings = Readings.restored(Encoder(space, 1, spec.columns), part_of(state, "readings."))
         stages = [Stage(part_of(state, f"stages.{n}.")) for n in range(sum(name.endswith(".bias") for name in state))]
-        return cls(spec, readings, stages, GoalTest(goal) if (goal := part_of(state, "goal.")) else None)
+        goal = part_of(state, "goal.")
+        return cls(spec, readings, stages, GoalTest(goal) if goal else None, state.get("falls"))
 
     @property
     def encoder(self) -> Encoder:  # type: ignore[override]
@@ -49,7 +64,8 @@ class StageHeads(Heads):
         gains = th.stack([stage.gain(own) for stage, own in zip(self.stages, logits, strict=True)], 1)
         tests = th.stack([stage.test(readings, own) for stage, own in zip(self.stages, logits, strict=True)], 1)
         remaining = (last.top - logits[-1]) / last.whole_span if len(logits) > 1 and last.whole_span > 0 else None
-        return tests, gains, level_of(stage_shares(tests, gains), remaining)
+        level = level_of(stage_shares(tests, gains), remaining)
+        return tests, gains, level if self.falls is None else level.minimum(level * footing(readings, *self.falls))
 
     def level(self, readings: th.Tensor) -> th.Tensor:
         """0 at the start, and 1 where the demonstrations end, (B,)."""

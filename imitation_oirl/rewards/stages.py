@@ -12,7 +12,7 @@ from torch import nn
 LAST_STAGE_WEIGHT, _HEADROOM, _DIRECT_SHARE = 2.0, 0.25, 0.25
 _SURE = 6.0
 GOAL_LEVEL, _PRECISION_BONUS = 2.0, 0.5
-_PRICE_WITH_GOAL, _PRICE_IN_A_GAIT, _PRICE_AT_REST = 0.05, 0.3, 3.0
+_PRICE_WITH_GOAL, _PRICE_IN_A_GAIT, _PRICE_AT_REST = 0.05, 0.4, 3.0
 
 
 def distances(terms: th.Tensor, tolerance: th.Tensor) -> th.Tensor:
@@ -42,6 +42,15 @@ def stage_shares(logits: th.Tensor, gains: th.Tensor) -> th.Tensor:
     earlier = (done + (begun - done) * gains.clamp(max=1))[:, :-1]
     last = LAST_STAGE_WEIGHT * (begun * gains)[:, -1:]
     return th.cat([earlier, last], 1) / (earlier.shape[1] + LAST_STAGE_WEIGHT)
+
+
+def footing(readings: th.Tensor, edges: th.Tensor, brinks: th.Tensor) -> th.Tensor:
+    """1 within the demonstrated ``edges``, falling to 0 halfway to the ``brinks``, where episodes terminate, (B,).
+
+    Both hold each reading's lower and upper value, (2, D). A brink is infinite where there is none. It scales a gait's
+    level, or a dive would earn as much as a stride, and a learner would settle for one lunge.
+    """
+    return (1 - 2 * ((readings[:, None] - edges) / (brinks - edges)).amax((1, 2))).clamp(0, 1)
 
 
 def level_of(shares: th.Tensor, remaining: th.Tensor | None) -> th.Tensor:

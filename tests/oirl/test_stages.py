@@ -263,6 +263,19 @@ def test_going_to_a_rarer_goal_is_a_failure_only_where_that_goal_is_not_observed
     assert find_strays(list(episodes[..., :1]), False).tolist() == [True] * 12 + [False] * 28
 
 
+def test_a_gaits_speed_earns_nothing_halfway_to_the_postures_at_which_it_terminates(tmp_path):
+    demos = expert_demos("oirl/Hopper-v0", 12)
+    save_reward(learned(make_venv("oirl/Hopper-v0", 16, 0), demos, 22_000).reward_test, tmp_path / "reward.npz")
+    reward = load_reward(tmp_path / "reward.npz")
+    brinks = reward.heads.falls[1]
+    assert brinks[1, 1] == pytest.approx(0.2, abs=0.005) and brinks[:, 2:].isinf().all()  # Gymnasium's healthy range.
+    striding = max(demos, key=len).obs[200:]
+    diving, taller = striding.copy(), striding.copy()
+    diving[:, 1], taller[:, 0] = 0.15, taller[:, 0] + 1
+    levels = [reward.locate(obs)[0].mean() for obs in (striding, taller, diving)]
+    assert levels == pytest.approx([1, 1, 0], abs=0.1)
+
+
 class WithClocks(gym.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -283,7 +296,7 @@ def test_columns_that_tell_the_time_change_neither_the_discount_nor_the_reward()
 
     script = SCRIPTS["oirl/PickPlace-v0"]
     demos = scripted_demos(make(), lambda env, obs, rng: script(env, obs[:-2], rng), 30, 0)[0]
-    reward = learned(make_vec_env(make, 16, seed=0), demos, 8000).reward_test
+    reward = learned(make_vec_env(make, 16, seed=0), demos, 12_000).reward_test
     assert (reward.spec.gamma, reward.n_heads) == (0.95, 3)
     obs = demos[0].obs
     assert np.array_equal(reward.locate(obs)[0], reward.locate(np.c_[obs[:, :-2], obs[::-1, -2:]])[0])

@@ -18,6 +18,7 @@ _LEAST_LEAD = 0.3
 _RESOLUTION = 0.03
 """No term is taken to be more exact than this share of its unit."""
 _PAIRS_PER_READING = 4
+_RARE = 0.01
 
 
 class Examples(NamedTuple):
@@ -160,6 +161,23 @@ def calibrate(stage: Stage, done: th.Tensor, start_logit: th.Tensor, keeps_movin
     blur = 4 * (stage.top - logits.quantile(0.16)) / stage.span
     # A bent gain would reward a gait for bursts.
     stage.bend = th.tensor(0.01) if keeps_moving else 1 / blur.clamp(0.02, 100)
+
+
+def find_falls(shown: th.Tensor, going: th.Tensor, fallen: th.Tensor, postures: th.Tensor) -> th.Tensor | None:
+    """The edges and brinks for ``footing``, (2, 2, D), if there is a brink.
+
+    A brink is a value of one of the ``postures`` beyond which only ``fallen`` states lie, and none that are ``shown``
+    or still ``going``. The fewest are taken that account for the falls.
+    """
+    signs = th.tensor([[-1.0], [1.0]])
+    limits = (th.cat([shown, going])[:, None] * signs).amax(0)
+    edges = th.tensor(np.quantile(shown, [_RARE, 1 - _RARE], axis=0), dtype=th.float32)
+    brinks, left = signs * th.full_like(edges, th.inf), fallen[:, None] * signs
+    while (counts := ((left > limits) & postures).sum(0)).max() > _RARE * len(fallen):
+        side, column = divmod(int(counts.argmax()), len(postures))
+        beyond = left[:, side, column] > limits[side, column]
+        brinks[side, column], left = signs[side, 0] * left[beyond, side, column].min(), left[~beyond]
+    return th.stack([edges, brinks]) if brinks.isfinite().any() else None
 
 
 def goal_test(

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from imitation_oirl.algorithms.buffers import Reservoir
 from imitation_oirl.algorithms.stages.boundaries import best_cut, real_stages
 from imitation_oirl.algorithms.stages.course import LONGEST_DISCOUNT, SHARP, Course, single_stage
-from imitation_oirl.algorithms.stages.fit import Examples, calibrate, fit_weights, goal_test
+from imitation_oirl.algorithms.stages.fit import Examples, calibrate, find_falls, fit_weights, goal_test
 from imitation_oirl.algorithms.stages.strays import find_strays
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
@@ -179,9 +179,9 @@ class StageLearner:
         if heads.goal is not None and failed.any():
             failed[failed] = ~self.at_goal(heads.goal, steps.take(failed))
         kept = states[rng.permutation(len(states))[:_KEPT_PER_ROUND]]
-        for name, rows in zip(
-            _BUFFERS, (kept, heads.stages[-1].features(windows).mean(0), states[failed]), strict=True
-        ):
+        fell = self.course.keeps_moving and failed.any()
+        failures = self.read(steps.take(failed).next_obs) if fell else states[failed]
+        for name, rows in zip(_BUFFERS, (kept, heads.stages[-1].features(windows).mean(0), failures), strict=True):
             self.buffers[name].add([rows.numpy()], rng)
         self.new_steps += len(states)
         if is_first or self.new_steps >= _STEPS_PER_FIT:
@@ -249,6 +249,8 @@ class StageLearner:
                 extra = [*known, *[Examples(stage.features(self._mistakes), -1, 1.0)] * self._always_fails]
                 if not course.keeps_moving:  # A gait's falls have their price. As negatives they make it stand tall.
                     extra.append(Examples(stage.features(failures), -1, min(1.0, len(failures) / 20)))
+                elif len(failures):
+                    heads.falls = find_falls(course.states, states, failures, course.continuous & ~course.paces)
             else:
                 shown, agents, extra = stage.features(done), stage.features(states), []
                 if stage.has_switch:

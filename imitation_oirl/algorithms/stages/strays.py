@@ -54,9 +54,9 @@ def find_strays(episodes: Sequence[th.Tensor], has_goals: bool) -> np.ndarray:
     missed, measured = _misses(ends, earlier, ranges, th.inf), (~is_flag).nonzero()[:_MOST_PAIRED, 0]
     spreads = ends.quantile(0.9, 0) - ends.quantile(0.1, 0)
     for column in measured:
-        differences = (x[..., [column]] - x[..., measured] for x in (ends, earlier))
+        late, early = (x[..., [column]] - x[..., measured] for x in (ends, earlier))
         limits = ranges[measured].maximum(ranges[column]), _RELATED * spreads[measured].minimum(spreads[column])
-        options = th.cat([missed[:, [column]], _misses(*differences, *limits)], 1)
+        options = th.cat([missed[:, [column]], _misses(late, early, *limits)], 1)
         missed[:, column] = options[:, options.sum(0).argmin()]
     achieved = ~missed.all(0)
     strays = missed[:, achieved & (~is_flag if (achieved & ~is_flag).any() else True)].float().mean(1) > _MISSED

@@ -18,7 +18,7 @@ from imitation_oirl.algorithms.stages.fit import (
 )
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.readings import Readings
-from imitation_oirl.rewards.stages import distances, ending_level, level_of, stage_gain, stage_shares
+from imitation_oirl.rewards.stages import distances, ending_level, footing, level_of, stage_gain, stage_shares
 
 
 def test_distances_and_gains_by_hand():
@@ -45,12 +45,18 @@ def test_a_quarter_of_the_level_leads_straight_to_the_end():
     assert level_of(shares, None).tolist() == pytest.approx([0.4, 0, 0])
 
 
-@pytest.mark.parametrize(("has_goal", "is_gait", "price"), [(True, False, 0.05), (False, True, 0.3), (False, False, 3)])
+@pytest.mark.parametrize(("has_goal", "is_gait", "price"), [(True, False, 0.05), (False, True, 0.4), (False, False, 3)])
 def test_a_failure_is_worth_less_than_staying_and_otherwise_the_same_everywhere(has_goal, is_gait, price):
     levels = th.linspace(-4, 1.5, 23)
     failures = ending_level(levels, th.zeros(23, dtype=th.bool) if has_goal else None, is_gait)
     assert (failures < levels).all() and (failures[levels > 0.1 - price] == -price).all()
     assert (ending_level(levels, th.ones(23, dtype=th.bool), False) > levels).all()
+
+
+def test_footing_fades_from_the_demonstrated_edge_to_halfway_to_the_nearest_brink():
+    edges, brinks = th.tensor([[1.0, -1], [2, 1]]), th.tensor([[0.0, -th.inf], [th.inf, 5]])
+    readings = th.tensor([[1.5, 0], [9, -9], [0.75, 0], [0.9, 2.5], [0.2, 0]])
+    assert footing(readings, edges, brinks).tolist() == [1, 1, 0.5, 0.25, 0]
 
 
 def test_under_a_sparse_reward_failing_is_no_better_than_staying_and_at_the_start_no_worse():

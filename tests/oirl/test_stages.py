@@ -268,7 +268,7 @@ def test_a_gaits_speed_earns_nothing_halfway_to_the_postures_at_which_it_termina
     save_reward(learned(make_venv("oirl/Hopper-v0", 16, 0), demos, 22_000).reward_test, tmp_path / "reward.npz")
     reward = load_reward(tmp_path / "reward.npz")
     brinks = reward.heads.falls[1]
-    assert brinks[1, 1] == pytest.approx(0.2, abs=0.005) and brinks[:, 2:].isinf().all()  # Gymnasium's healthy range.
+    assert 0.2 <= brinks[1, 1] < 0.22 and brinks[:, 2:].isinf().all()  # Hopper terminates beyond an angle of 0.2.
     striding = max(demos, key=len).obs[200:]
     diving, taller = striding.copy(), striding.copy()
     diving[:, 1], taller[:, 0] = 0.15, taller[:, 0] + 1

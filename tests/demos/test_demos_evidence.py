@@ -160,6 +160,18 @@ def test_hitting_a_wall_is_no_reset():
     assert reading_notes(load_demos(episodes, gym.make("MountainCar-v0"))) == []
 
 
+def test_a_jolt_of_every_column_is_no_reset_unless_it_leads_to_where_episodes_start(rng):
+    def walk():
+        return np.cumsum(rng.normal(0.02, 0.01, (201, 4)), 0)
+
+    episodes = [{"obs": walk(), "acts": rng.normal(size=(200, 1))} for _ in range(8)]
+    episodes[3]["obs"][100:] += 2
+    assert not any("jump" in note for note in reading_notes(load_demos(episodes, early_ends="cut_off")))
+    episodes[3]["obs"][100:] = walk()[:101]
+    with pytest.warns(UserWarning, match="episode 3, step 100"):
+        load_demos(episodes, early_ends="cut_off")
+
+
 def test_interleaved_rows_without_a_column_for_the_environment(rng):
     rows = rows_of([drive(rng) for _ in range(4)])
     rows = {key: values[np.argsort(rows["step"], kind="stable")] for key, values in rows.items()}

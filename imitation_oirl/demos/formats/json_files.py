@@ -21,7 +21,8 @@ def read_json(path: Path, reading: Reading) -> Iterator[RawRecord]:
             try:
                 items += [json.loads(line)] if line.strip() else []
             except json.JSONDecodeError as error:
-                raise ValueError(f"line {number}, column {error.colno}: {error.msg}") from None
+                advice = "Each line must be complete. One document over several lines needs the suffix .json."
+                raise ValueError(f"line {number}, column {error.colno}: {error.msg}. {advice}") from None
     if isinstance(items, Mapping):
         yield nested_steps(items, source, reading)
     elif not isinstance(items, list) or not items:

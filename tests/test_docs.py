@@ -83,14 +83,16 @@ def readers_things(text):
     save_demos("expert.npz", demos)
     Path("runs.csv").write_text("run,x,v,push\n" + "0,-0.5,0,1\n" * 40)
     shutil.copytree(ROOT / "benchmarks/results", "benchmarks/results")
-    if "runs/source" in text:
-        runs.train("oirl/PointGoal-v0", expert_demos("oirl/PointGoal-v0", 20), out="runs/source", progress_bar=False)
+    if "runs/source" in text:  # Verdicts and repairs need demonstrations that achieve something.
+        venv, other_venv = (make_vec_env("oirl/PointGoal-v0", seed=0) for _ in range(2))
+        demos = expert_demos("oirl/PointGoal-v0", 20)
+        runs.train("oirl/PointGoal-v0", demos, out="runs/source", progress_bar=False)
     public = {name: getattr(package, name) for package in (imitation_oirl, sb3_options) for name in package.__all__}
     return public | {
         "venv": venv,
         "other_venv": other_venv,
         "demos": demos,
-        "rollouts": demos,
+        "rollouts": random_demos(lambda: venv.envs[0]),
         "trainer": OIRL(venv, demos),
         "learner": PPO("MlpPolicy", venv),
         "reward_net": BasicShapedRewardNet(venv.observation_space, venv.action_space),

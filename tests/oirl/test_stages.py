@@ -347,6 +347,15 @@ def test_no_stage_of_a_task_that_comes_to_rest_asks_for_a_speed_or_magnifies_wha
         assert stage.terms(states).square().mean(0).max() < 1.3
 
 
+def test_the_last_stage_asks_where_the_block_is_and_not_where_the_hand_is():
+    demos = expert_demos("oirl/PickPlace-v0", 30)
+    reward = learned(make_venv("oirl/PickPlace-v0", 16, 0), demos, 12_000).reward_test
+    last, names = reward.heads.stages[-1], reward.column_names
+    asked = {last.name(term, names)[0] for term in last.weights.view(3, -1).sum(0).nonzero()[:, 0].tolist()}
+    assert {f"block_{axis} - goal_{axis}" for axis in "xyz"} <= asked
+    assert all("block" in term for term in asked)
+
+
 def test_a_falling_bodys_height_is_no_speed_and_outweighs_the_speed_that_it_must_land_at():
     rng, time = np.random.default_rng(0), np.linspace(0, 1, 50)
     pull = rng.uniform(0.9, 1.1, (40, 1))

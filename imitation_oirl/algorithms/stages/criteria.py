@@ -7,9 +7,8 @@ import numpy as np
 import torch as th
 from imitation.data.types import Trajectory
 
-from imitation_oirl.algorithms.stages.boundaries import best_cut
-from imitation_oirl.algorithms.stages.course import SHARP, Course
-from imitation_oirl.algorithms.stages.fit import rms
+from imitation_oirl.algorithms.stages.achievements import SHARE_OF_THE_WAY, TOLERANCES, achievements
+from imitation_oirl.algorithms.stages.course import Course
 from imitation_oirl.algorithms.stages.learner import StageLearner
 from imitation_oirl.rewards import ExportedReward
 from imitation_oirl.rewards.criteria import Criteria
@@ -17,43 +16,13 @@ from imitation_oirl.rewards.returns import reference_rates
 from imitation_oirl.rewards.stages import Stage
 from imitation_oirl.skills import LabelledDemos
 
-_SHARE_OF_THE_WAY, _TOLERANCES = 0.25, 3.0
-_LEAST_LIMIT = 0.15
-"""In units of how far off a term usually is. It keeps a move that is tiny by any other measure from counting."""
 _STEADY = 5.0
-_SOON_AFTER = 1.25
 _MOST_REPLAYED, _MOST_STEPS = 16, 20_000
 
 
 def typical_demos(demos: LabelledDemos, has_goals: bool) -> list[Trajectory]:
     """Up to 16 that end as they should, evenly spaced; fewer if they are long."""
     return demos.trajectories(demos.typical(has_goals, _MOST_STEPS, 2, _MOST_REPLAYED))
-
-
-def _achievements(course: Course, last: Stage) -> dict[str, th.Tensor]:
-    """The terms that the expert brings far nearer than they were. A quarter of that way may be left."""
-    way = th.stack([rms(last.terms(course.at(steps))) for steps in (course.cuts[:, 0], course.cuts[:, -2])]).amax(0)
-    kept, limit = last.sharpness > SHARP, (_SHARE_OF_THE_WAY * way).maximum(_TOLERANCES * last.tolerance)
-    limit = limit.clamp(min=_LEAST_LIMIT)
-    kept &= ~_means(course, last, kept, limit)
-    return {"mix": last.mix[:, kept], "center": last.center[kept], "limit": limit[kept]}
-
-
-def _means(course: Course, last: Stage, achieved: th.Tensor, limit: th.Tensor) -> th.Tensor:
-    """Which terms are only the expert's way of moving some objects, so that another body may do without them.
-
-    What the expert has finished with its own body soon after the objects have arrived, such as its grip, was a means.
-    What it does later is part of the task.
-    """
-    of_objects = achieved & (last.mix[~course.objects] == 0).all(0)
-    if not of_objects.any():
-        return th.zeros_like(achieved)
-    terms = [last.terms(states).abs() for states in course.episodes()]
-    arrived = [(own < _TOLERANCES * last.tolerance)[:, of_objects].all(1).numpy() for own in terms]
-    by_then = th.stack(
-        [own[min(int(_SOON_AFTER * best_cut(x)), len(x) - 1)] for own, x in zip(terms, arrived, strict=True)]
-    )
-    return ~of_objects & (by_then.median(0).values < limit)
 
 
 def _pace(course: Course, last: Stage, aimless: th.Tensor) -> dict[str, th.Tensor]:
@@ -74,7 +43,7 @@ def fit_criteria(learner: StageLearner) -> Criteria:
     heads, course = copy.deepcopy(learner.heads), learner.course
     aimless = course.at(course.cuts[:, 0]) if course.aimless is None else course.aimless
     last = heads.stages[-1]
-    arrays = _pace(course, last, aimless) if course.keeps_moving else _achievements(course, last)
+    arrays = _pace(course, last, aimless) if course.keeps_moving else achievements(course, last)
     lasts = course.keeps_moving or (heads.goal is None and not len(arrays["center"]))
     numbers = {"keeps_moving": lasts, "horizon": np.median(course.lengths), "arrival": np.median(course.cuts[:, -1])}
     arrays |= {name: th.tensor(float(value)) for name, value in numbers.items()}
@@ -85,7 +54,7 @@ def tightened(criteria: Criteria, last: Stage, missed: Sequence[th.Tensor]) -> C
     """With the one term more that best rejects the episodes, as readings, that passed although they are failures."""
     if not missed or criteria.keeps_moving or criteria.goal is not None:
         return criteria
-    limit = (_TOLERANCES * last.tolerance).clamp(min=_SHARE_OF_THE_WAY)
+    limit = (TOLERANCES * last.tolerance).clamp(min=SHARE_OF_THE_WAY)
     remoteness = (last.terms(th.stack([states[-1] for states in missed])).abs() / limit).quantile(0.5, 0)
     kept = (remoteness > 1) & (remoteness == remoteness.max())
     arrays = {name: x.cpu() for name, x in criteria.named_buffers(recurse=False)}

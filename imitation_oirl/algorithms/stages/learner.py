@@ -10,6 +10,7 @@ import torch as th
 from gymnasium import spaces
 
 from imitation_oirl.algorithms.buffers import Reservoir
+from imitation_oirl.algorithms.stages.achievements import waive_poses
 from imitation_oirl.algorithms.stages.boundaries import best_cut, real_stages
 from imitation_oirl.algorithms.stages.course import LONGEST_DISCOUNT, SHARP, Course, single_stage
 from imitation_oirl.algorithms.stages.fit import Examples, calibrate, find_falls, fit_weights, goal_test
@@ -140,6 +141,8 @@ class StageLearner:
         if self.most_stages > 1 and not course.keeps_moving:
             course = real_stages(course, self._skills(rng), rng)
         self.course, stages = course, [course.untrained(x, rng) for x in range(course.n_stages)]
+        if course.n_stages > 1:  # The earlier stages lead the body to the objects.
+            waive_poses(course, stages[-1])
         return StageHeads(self.spec, self.readings, stages, self.goal_test(stages[-1]) if self.spec.has_goals else None)
 
     def goal_test(self, last: Stage | None = None) -> GoalTest:

@@ -12,7 +12,7 @@ from torch import nn
 LAST_STAGE_WEIGHT, _HEADROOM, _DIRECT_SHARE = 2.0, 0.25, 0.25
 _SURE = 6.0
 GOAL_LEVEL, _PRECISION_BONUS = 2.0, 0.5
-_PRICE_WITH_GOAL, _PRICE_IN_A_GAIT, _PRICE_AT_REST = 0.05, 0.4, 3.0
+_PRICE_WITH_GOAL, _PRICE_IN_A_GAIT, _PRICE_AT_REST = 0.05, 0.25, 3.0
 
 
 def distances(terms: th.Tensor, tolerance: th.Tensor) -> th.Tensor:

@@ -45,7 +45,9 @@ def test_a_quarter_of_the_level_leads_straight_to_the_end():
     assert level_of(shares, None).tolist() == pytest.approx([0.4, 0, 0])
 
 
-@pytest.mark.parametrize(("has_goal", "is_gait", "price"), [(True, False, 0.05), (False, True, 0.4), (False, False, 3)])
+@pytest.mark.parametrize(
+    ("has_goal", "is_gait", "price"), [(True, False, 0.05), (False, True, 0.25), (False, False, 3)]
+)
 def test_a_failure_is_worth_less_than_staying_and_otherwise_the_same_everywhere(has_goal, is_gait, price):
     levels = th.linspace(-4, 1.5, 23)
     failures = ending_level(levels, th.zeros(23, dtype=th.bool) if has_goal else None, is_gait)

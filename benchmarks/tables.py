@@ -88,9 +88,9 @@ def headline():
 
     earlier = [task for tasks in transfer.UNSEEN[:-1] for task in tasks]
     rows = (
-        row("Unseen: first result", "first_unseen", transfer.UNSEEN[-1]),
-        row("Two earlier unseen sets: first results, with earlier defaults", "first_unseen", earlier),
-        row("Those two sets, with today's defaults", "outside", earlier),
+        row("The latest unseen set: first results", "first_unseen", transfer.UNSEEN[-1]),
+        row("Two earlier unseen sets: first results", "first_unseen", earlier),
+        row("All three sets, after mending what they showed", "outside", [*earlier, *transfer.UNSEEN[-1]]),
         row("Developed on", "outside", transfer.OUTSIDE),
     )
     return markdown(["Tasks", "Mean", "Each", "Runs so far"], rows)

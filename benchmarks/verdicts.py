@@ -22,7 +22,7 @@ from imitation_oirl.bench.protocol import EPISODES, SOURCE_RUN, transferred
 
 DEFAULTS = ("oirl", "oirl-4")
 FRACTIONS = {"undertrained-5%": 20, "undertrained-20%": 5}
-EXPLOITABLE = ("network", "no-scout")
+EXPLOITABLE = ("network", "no-scout", "bare-network")
 
 
 def policies(out, tasks):

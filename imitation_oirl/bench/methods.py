@@ -37,6 +37,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-cloning": {"recipe": {"cloning_updates": 0}},
     "no-actions": {},
     "network": {"recipe": {"reward": "network"}},
+    "bare-network": {"recipe": {"reward": "network", "scout_share": 0.0}},
     "thesis": {"preset": "thesis"},
 }
 """OIRL, with these changes to the settings of ``oirl train``."""

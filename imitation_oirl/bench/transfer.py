@@ -157,7 +157,7 @@ def _adapt_jobs() -> Iterator[Job]:
 
 _IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
 _ON_EVERY_TASK = dict.fromkeys((TRUE_REWARD, "oirl", "oirl-1", "airl", "airl-cloned", "constant", "near-end"), 3)
-_ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cloning", "network"), 3)
+_ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cloning", "network", "bare-network"), 3)
 
 _relative = partial(Suite, draw=_draw_curves, reference=TRUE_REWARD, rescore=share_of_true_reward)
 SUITES = {

@@ -3,6 +3,7 @@ from unittest import mock
 
 import pytest
 import torch as th
+from stable_baselines3.common.utils import set_random_seed
 
 os.environ["OMP_NUM_THREADS"] = "1"  # For child processes.
 th.set_num_threads(1)
@@ -18,6 +19,13 @@ def few_judged_episodes():
     """For modules that make many runs and read no verdict, where judging would take most of the time."""
     with mock.patch("imitation_oirl.runs.verdicts._N_EPISODES", 2):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _draw_the_same_in_any_order():
+    set_random_seed(0)
+    yield
+    set_random_seed(0)  # For the wider fixtures of the next test, which are set up before this one.
 
 
 @pytest.fixture(autouse=True)

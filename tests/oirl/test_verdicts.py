@@ -190,6 +190,18 @@ def test_failed_demonstrations_and_marks_count_as_the_judges_failures_do(reward,
     assert judge(blind, lifts).cause == "reward"
 
 
+def test_a_repaired_network_asks_for_the_whole_grasp_however_far_the_failures_stray(demos):
+    network = OIRL(make_venv("oirl/PickPlace-v0", 1), demos, recipe=Recipe(reward="network")).reward_test
+    away = np.linspace(0, 1, 61)[:, None] ** 4 * np.float32([9, 9, 9, 0, 0, 0, 0, 0, 0, 0])
+    failures = [Trajectory((x.obs[0] + away).astype(np.float32), np.zeros((60, 4)), None, False) for x in demos[:16]]
+    repaired = repair(network, demos, failures=failures)
+    starts = np.stack([demo.obs[0] for demo in demos])
+    holding = np.column_stack([starts[:, 4:7], np.zeros(len(starts), np.float32), starts[:, 4:]])
+    beside = holding + np.float32([0.05, 0, 0, 0, 0, 0, 0, 0, 0, 0])
+    assert np.median(repaired.locate(holding)[1]) == repaired.n_heads - 1
+    assert np.median(repaired.locate(beside)[1]) == 0
+
+
 def test_a_mark_overrules_the_judge_from_then_on(reward, demos):
     lenient, lifts = blind_to(reward, demos, 7, 8), only_lifts()
     lenient.criteria.limit[lenient.criteria.mix[7:9].any(0)] = 1e6

@@ -4,12 +4,10 @@ import torch as th
 
 from imitation_oirl.algorithms.stages.boundaries import best_cut
 from imitation_oirl.algorithms.stages.course import SHARP, Course
-from imitation_oirl.algorithms.stages.fit import rms
+from imitation_oirl.algorithms.stages.fit import LEAST_MISS, rms
 from imitation_oirl.rewards.stages import Stage
 
 SHARE_OF_THE_WAY, TOLERANCES = 0.25, 3.0
-_LEAST_LIMIT = 0.15
-"""In units of how far off a term usually is. It keeps a move that is tiny by any other measure from counting."""
 _SOON_AFTER = 1.25
 _PRICE_OF_A_POSE = 30.0
 
@@ -36,7 +34,7 @@ def waive_poses(course: Course, last: Stage) -> None:
 
 def _limits(course: Course, last: Stage) -> th.Tensor:
     way = th.stack([rms(last.terms(course.at(steps))) for steps in (course.cuts[:, 0], course.cuts[:, -2])]).amax(0)
-    return (SHARE_OF_THE_WAY * way).maximum(TOLERANCES * last.tolerance).clamp(min=_LEAST_LIMIT)
+    return (SHARE_OF_THE_WAY * way).maximum(TOLERANCES * last.tolerance).clamp(min=LEAST_MISS)
 
 
 def _of_objects(course: Course, last: Stage) -> th.Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from scipy import optimize, special
 
-from imitation_oirl.rewards.stages import GoalTest, Stage
+from imitation_oirl.rewards.stages import GoalTest, Stage, distances
 
 _SPARSITY = 0.01
 _FLOOR, _SAME = 8.0, 0.97
@@ -19,6 +19,9 @@ _RESOLUTION = 0.03
 """No term is taken to be more exact than this share of its unit."""
 _PAIRS_PER_READING = 4
 _RARE = 0.01
+_NEAR_MISS = 5.0
+LEAST_MISS = 0.15
+"""In units of how far off a term usually is. It keeps a move that is tiny by any other measure from counting."""
 
 
 class Examples(NamedTuple):
@@ -150,6 +153,21 @@ def fit_weights(stage: Stage, groups: Sequence[Examples]) -> None:
         ).x
     stage.weights[usable] = th.tensor(found[:-1], dtype=th.float32)
     stage.bias.fill_(found[-1])
+
+
+def near_misses(stage: Stage, done: th.Tensor, rng: np.random.Generator) -> Examples:
+    """The features of states in which a stage is ``done``, each with one term that it must keep five tolerances off.
+
+    A test that has only seen failures that are far off passes these, and a learner then stops just short.
+    """
+    size = len(stage.center)
+    kept = stage.floor[2 * size :].nonzero()[:, 0]
+    if not len(kept):
+        return Examples(done[:0], -1, 1.0)
+    missed, terms = done.clone(), kept[rng.integers(len(kept), size=len(done))]
+    offsets = (_NEAR_MISS * stage.tolerance).clamp(min=LEAST_MISS)
+    missed[th.arange(len(done)), 2 * size + terms] = -distances(offsets, stage.tolerance)[terms]
+    return Examples(missed, -1, 1.0)
 
 
 def calibrate(stage: Stage, done: th.Tensor, start_logit: th.Tensor, keeps_moving: bool) -> None:

@@ -13,7 +13,7 @@ from imitation_oirl.algorithms.buffers import Reservoir
 from imitation_oirl.algorithms.stages.achievements import waive_poses
 from imitation_oirl.algorithms.stages.boundaries import best_cut, real_stages
 from imitation_oirl.algorithms.stages.course import LONGEST_DISCOUNT, SHARP, Course, single_stage
-from imitation_oirl.algorithms.stages.fit import Examples, calibrate, find_falls, fit_weights, goal_test
+from imitation_oirl.algorithms.stages.fit import Examples, calibrate, find_falls, fit_weights, goal_test, near_misses
 from imitation_oirl.algorithms.stages.strays import find_strays
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
@@ -204,9 +204,11 @@ class StageLearner:
     def learn_from_failures(self, failures: Sequence[th.Tensor], successes: Sequence[th.Tensor]) -> None:
         """Fits the reward to reject where some episodes end up, and to accept where others do. Both are readings."""
         rng, states = self._rng(), th.cat(list(failures))
-        if self._heads is None:
-            aimless = th.cat([self.course.early(0, rng), states[rng.integers(len(states), size=_PAIRS)]])
-            self.course = dataclasses.replace(self.course, aimless=aimless)
+        if self._heads is None:  # Their beginnings stand in for an untrained policy. Later they may be anywhere.
+            beginnings = [own[: 2 + int(np.median(self.course.cuts[:, -1])) // 4] for own in failures]
+            after, moves = th.cat([x[1:] for x in beginnings]), th.cat([x.diff(dim=0) for x in beginnings])
+            chosen = rng.permutation(len(after))[:_CAPACITY]
+            self.course = dataclasses.replace(self.course, aimless=after[chosen], aimless_moves=moves[chosen])
             self._heads = self._untrained_heads()
         last = self._heads.stages[-1]
         last.price = last.price.where(last.price.isinf(), last.price.clamp(max=_PRICE_OF_A_KNOWN_FAULT))
@@ -241,7 +243,7 @@ class StageLearner:
         return th.zeros(0, width) if stored is None else th.tensor(stored[0][rng.permutation(len(stored[0]))[:_DRAWN]])
 
     def _fit(self, heads: StageHeads, known: Sequence[Examples] = ()) -> None:
-        """``known`` are further examples for the last stage."""
+        """``known`` are a repair's examples for the last stage. No scout follows it, so the others get near misses."""
         course, rng = self.course, self._rng()
         states = self._negatives("states", course.states.shape[1], rng)
         for index in reversed(range(course.n_stages)):
@@ -258,6 +260,8 @@ class StageLearner:
                 shown, agents, extra = stage.features(done), stage.features(states), []
                 if stage.has_switch:
                     agents = agents[stage.test(states) < 0]
+                elif known:
+                    extra.append(near_misses(stage, shown, rng))
             if course.keeps_moving:
                 extra.append(Examples(stage.features(start), -1, 0.5))
             else:

@@ -25,6 +25,7 @@ STEPS = {
     "Swimmer-v4": 400_000,
     "Reacher-v4": 500_000,
     "InvertedDoublePendulum-v4": 300_000,
+    "oirl/BipedalWalker-v0": 1_500_000,
     "Pendulum-v1": 300_000,
     "CartPole-v1": 100_000,
 }

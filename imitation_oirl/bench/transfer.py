@@ -134,6 +134,13 @@ UNSEEN = (
         "MultiRoom": (_outside("MultiRoom", 60_000, 300_000), ("minigrid",)),
         "MetaWorldPlate": (_outside("MetaWorldPlate", 300_000, 600_000), ("metaworld",)),
     },
+    {
+        "BipedalWalker": (_outside("BipedalWalker", 300_000, 1_000_000, true_return), ("Box2D",)),
+        "FetchPush": (_outside("FetchPush", 300_000, 600_000), ("gymnasium_robotics",)),
+        "UnlockPickup": (_outside("UnlockPickup", 60_000, 300_000), ("minigrid",)),
+        "MetaWorldDial": (_outside("MetaWorldDial", 300_000, 600_000), ("metaworld",)),
+        "MetaWorldHandle": (_outside("MetaWorldHandle", 300_000, 600_000), ("metaworld",)),
+    },
 )
 """Each set was first run after the defaults had been frozen anew. ``first_unseen.csv`` keeps those rows."""
 

@@ -45,6 +45,11 @@ OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
     "GymAnt": ("walker", 1000, {"name": "Ant"}),
     "Acrobot": ("acrobot", 200, {}),
     "FetchPickPlace": ("fetch", 50, {"name": "PickAndPlace"}),
+    "FetchPush": ("fetch", 50, {"name": "Push"}),
+    "BipedalWalker": ("bipedal_walker", 1600, {}),
+    "UnlockPickup": ("mini_grid", 288, {"name": "UnlockPickup"}),
+    "MetaWorldDial": ("meta_world", 150, {"name": "dial-turn"}),
+    "MetaWorldHandle": ("meta_world", 150, {"name": "handle-pull"}),
     **{name: ("walker", 1000, {"name": name}) for name in _WITHOUT_GOAL},
 }
 """For each task that also comes as ``<name>-Changed``: its function in ``outside``, time limit and arguments."""

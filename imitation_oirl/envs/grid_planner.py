@@ -44,11 +44,16 @@ def steps_to_face(world: Any, kind: str) -> dict[Pose, int]:
 
 
 def plan_step(world: Any, obs: Any, rng: np.random.Generator) -> tuple[int, int]:
-    """The next action towards a key (phase 0), else a shut door (1), else the goal (2)."""
+    """The next action towards a key (phase 0), else a shut door (1), else the goal (2) or a box (3)."""
     present = {cell.type for cell in world.grid.grid if cell is not None and not getattr(cell, "is_open", False)}
-    aims = {"key": world.actions.pickup, "door": world.actions.toggle, "goal": world.actions.forward}
+    if "door" not in present:
+        present.discard("key")  # It has served.
+    actions = world.actions
+    aims = {"key": actions.pickup, "door": actions.toggle, "goal": actions.forward, "box": actions.pickup}
     phase, kind = next((phase, kind) for phase, kind in enumerate(aims) if kind in present)
     distance, pose = steps_to_face(world, kind), (*world.agent_pos, world.agent_dir)
+    if kind == "box" and world.carrying:  # It turns from the open door, and puts the key down.
+        return int(actions.left if world.grid.get(*_ahead(pose)) else actions.drop), phase
     if distance[pose] == 0:
         return int(aims[kind]), phase
     costs = np.array([distance.get(after, np.inf) for after in _successors(world, pose)])

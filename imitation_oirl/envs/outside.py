@@ -63,6 +63,12 @@ def _turned(env: gym.Env, gains: Sequence[float]) -> gym.Env:
     return Rewired(env, wiring)
 
 
+def _last_reversed(env: gym.Env) -> gym.Env:
+    gains = np.ones_like(env.action_space.sample())
+    gains[-1] = -1
+    return Rewired(env, np.diag(gains))
+
+
 def pick_place(changed: bool = False) -> gym.Env:
     """Changed: a slower hand with inertia, and turned controls."""
     return _turned(PickPlaceEnv(0.04, 0.5), [1] * 4) if changed else PickPlaceEnv()
@@ -173,7 +179,10 @@ def meta_world(name: str, changed: bool = False, once: bool = False, delay: int 
 
 def walker(name: str, changed: bool = False, **kwargs: Any) -> gym.Env:
     """One of Gymnasium's MuJoCo tasks that have no goal. Changed: 1.5 times the mass, and the last motor reversed."""
-    env = heavy(name, 1.5 if changed else 1.0, **kwargs)
-    gains = np.ones_like(env.action_space.sample())
-    gains[-1] = -1
-    return Rewired(env, np.diag(gains)) if changed else env
+    return _last_reversed(heavy(name, 1.5, **kwargs)) if changed else heavy(name, 1.0, **kwargs)
+
+
+def bipedal_walker(changed: bool = False, **kwargs: Any) -> gym.Env:
+    """Gymnasium's BipedalWalker. Changed: the last motor reversed."""
+    env = gym.make("BipedalWalker-v3", **kwargs).unwrapped
+    return _last_reversed(env) if changed else env

@@ -65,6 +65,24 @@ def _fetch_pick_place(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any
     return np.append(_limited(15 * aims[phase], 0.8), -1 if phase else 1) + rng.normal(0, 0.05, 4), phase
 
 
+def _fetch_push(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
+    """It goes over the block, comes down behind it (phase 0), and pushes (1)."""
+    to_block, to_goal = obs["observation"][6:9], (obs["desired_goal"] - obs["achieved_goal"]) * [1, 1, 0]
+    distance = np.linalg.norm(to_goal)
+    ahead = to_goal / distance
+    along, aside = to_block @ ahead, (to_block - (to_block @ ahead) * ahead) * [1, 1, 0]
+    behind = 0.02 < along < 0.085 and np.linalg.norm(aside) < 0.025
+    if distance < 0.02:
+        aim, phase = np.zeros(3), 1
+    elif behind and to_block[2] > -0.02:
+        aim, phase = 1.5 * aside + min(0.5 * distance, 0.03) * ahead + [0, 0, to_block[2]], 1
+    elif behind or to_block[2] < -0.04:
+        aim, phase = to_block - 0.065 * ahead + [0, 0, 0.07 * (not behind)], 0
+    else:
+        aim, phase = np.array([0, 0, 0.07]), 0
+    return np.append(_limited(20 * aim, 0.9), 0) + rng.normal(0, 0.03, 4), phase
+
+
 def _meta_world(env: Any, obs: Any, rng: np.random.Generator) -> tuple[Any, int]:
     from metaworld.policies import ENV_POLICY_MAP
 
@@ -78,11 +96,12 @@ SCRIPTS: dict[str, Script] = {
     "oirl/FetchReach-v0": _fetch_reach,
     **{f"oirl/{name}-v0": _lander for name in ("Lander", "LanderContinuous")},
     "oirl/FetchPickPlace-v0": _fetch_pick_place,
+    "oirl/FetchPush-v0": _fetch_push,
     "oirl/Acrobot-v0": _acrobot,
     "oirl/InvertedPendulum-v0": _inverted_pendulum,
     "oirl/GoalMaze-v0": _goal_maze,
     **{f"oirl/{name}-v0": _meta_world for name in OUTSIDE if name.startswith("MetaWorld")},
-    **{f"oirl/{name}-v0": plan_step for name in ("DoorKey", "Unlock", "RedBlueDoors", "MultiRoom")},
+    **{f"oirl/{name}-v0": plan_step for name in ("DoorKey", "Unlock", "UnlockPickup", "RedBlueDoors", "MultiRoom")},
     **{f"oirl/{name}-v0": plan_step for name in ("LavaCrossing-M", "LavaCrossing-R", "FlowerMaze-R", "FlowerMaze-T")},
 }
 

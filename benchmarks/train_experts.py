@@ -56,6 +56,8 @@ def learner(task):
         settings = cautious_settings(venv)
     elif task == "Swimmer-v4":  # With a short horizon it makes one stroke, and drifts.
         settings = {"gamma": 0.9999, "gae_lambda": 0.98}
+    elif task == "oirl/BipedalWalker-v0":  # With little noise it only shuffles.
+        settings = {"policy_kwargs": {"log_std_init": 0}, "gae_lambda": 0.95}
     else:
         settings = {"policy_kwargs": {"log_std_init": -1}, "gae_lambda": 0.95}
     return new_learner(venv, None, seed=0, **settings | {"ent_coef": 0.0})

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch as th
 
+from imitation_oirl.algorithms.stages.fit import correlations
 from imitation_oirl.rewards.nets import LearnedRewardNet
 from imitation_oirl.rewards.progress import BANDWIDTH, ProgressMap, kernel_weights, locate
 from imitation_oirl.skills import LabelledDemos
@@ -22,7 +23,7 @@ _MAX_COLUMNS = 4
 _MAX_EPISODES, _POINTS_PER_EPISODE, _TESTED_POINTS, _LANDMARKS = 64, 200, 768, 128
 _RESTING_SPEED = 0.4
 _ON_ROUTE = 0.75
-_DETOUR = 0.85
+_DETOUR, _FOLLOWS = 0.85, 0.8
 _LEAST_WINDING, _MOST_SCATTER = 1.2, 0.1
 
 
@@ -97,6 +98,13 @@ def _share_a_detour(paths: list[_Path]) -> bool:
     return bool(length > _LEAST_WINDING * (usual[-1] - usual[0]).norm() and scatter < _MOST_SCATTER * length)
 
 
+def _ends_follow_a_goal(paths: list[_Path]) -> bool:
+    """Whether some column keeps one value through each episode, and that value tells where the episode ends."""
+    is_fixed = th.stack([(path.points[1:] == path.points[-1]).all(0) for path in paths]).all(0)
+    ends = th.stack([path.points[-1] for path in paths])
+    return bool((correlations(ends[:, is_fixed], ends[:, ~is_fixed]).abs() > _FOLLOWS).any())
+
+
 def _most_telling(paths: list[_Path], candidates: list[int]) -> list[int]:
     """Up to four columns, chosen greedily. None is left out for adding little: a wrong turn may show only there."""
     if len(candidates) <= _MAX_COLUMNS:
@@ -146,7 +154,7 @@ def _fit(paths: list[_Path], columns: list[int], has_goals: bool, weight: float)
 
 
 def find_route(demos: LabelledDemos, net: LearnedRewardNet, weight: float) -> ProgressMap | None:
-    """A map of the demonstrations' progress, or None unless they share a long detour that a few columns show.
+    """A map of the demonstrations' progress, or None unless a few columns show one long detour to one place.
 
     Args:
         demos: They must terminate at goals, or come to rest. A gait that is still going has no end to lead towards.
@@ -166,5 +174,7 @@ def find_route(demos: LabelledDemos, net: LearnedRewardNet, weight: float) -> Pr
         paths.append(_Path(points, th.tensor(steps - steps[-1], dtype=th.float32)))
 
     places = _steady_columns(paths, allowed)
-    route = _fit(paths, _most_telling(paths, places), has_goals, weight) if places else None
+    if not places or _ends_follow_a_goal(paths):
+        return None
+    route = _fit(paths, _most_telling(paths, places), has_goals, weight)
     return route and route.to(net.device)

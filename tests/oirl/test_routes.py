@@ -107,6 +107,16 @@ def test_a_route_must_be_a_detour_that_other_episodes_share():
     assert route_of([walk([(0, 0), rng.uniform(-16, 16, 2)], rng) for _ in range(50)]) is None
 
 
+@pytest.mark.parametrize("sets_the_end", [True, False])
+def test_a_detour_to_a_goal_that_moves_is_no_route(sets_the_end):
+    rng, demos = np.random.default_rng(0), []
+    for shift in np.linspace(-1.5, 1.5, 20):
+        obs = (demo := walk([*U_TURN[:-1], np.add(U_TURN[-1], (shift, 0))], rng)).obs.copy()
+        obs[:, 4] = shift if sets_the_end else rng.normal()
+        demos.append(Trajectory(obs, demo.acts, None, False))
+    assert (route_of(demos) is None) == sets_the_end
+
+
 def test_a_lander_has_no_route():
     pytest.importorskip("Box2D")
     assert OIRL(make_venv("oirl/Lander-v0", 1), expert_demos("oirl/Lander-v0")).reward_test.heads.progress is None

@@ -1,5 +1,6 @@
 """The staged reward's equations, against hand-worked answers and other solvers."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -8,7 +9,9 @@ import torch as th
 from gymnasium import spaces
 from scipy import optimize
 
+from imitation_oirl.algorithms.stages.achievements import achievements
 from imitation_oirl.algorithms.stages.boundaries import best_cut
+from imitation_oirl.algorithms.stages.course import SHARP, single_stage
 from imitation_oirl.algorithms.stages.fit import (
     candidate_terms,
     goal_test,
@@ -98,6 +101,29 @@ def test_a_repeated_column_shares_its_floor_with_its_copy():
     done, earlier = placed(0)
     twice = stage_for(*(states[:, [0, 0, 1, 2]] for states in (done, earlier))).floor
     assert twice.count_nonzero() == 2 and twice.sum() == pytest.approx(stage_for(done, earlier).floor.sum())
+
+
+@pytest.mark.parametrize(
+    ("scales", "expected"), [([1, 1e-6, 1], [0, 2]), ([1, 1e-4, 1], [0, 1, 2]), ([1e-6] * 3, [0, 1, 2])]
+)
+def test_a_simulators_creep_is_no_term_but_tiny_units_are(scales, expected):
+    stage = stage_for(*(states * th.tensor(scales) for states in placed(0)))
+    assert stage.mix.any(1).nonzero()[:, 0].tolist() == expected
+
+
+def test_a_tilt_that_grows_with_the_way_to_the_goal_is_no_achievement():
+    rng, way = np.random.default_rng(0), np.minimum(1, np.arange(61) / 40)[:, None]
+    goals = rng.uniform(-1, 1, 40)
+    starts, ends = np.c_[rng.uniform(2, 4, 40), 0 * goals - 3], np.c_[goals, goals + rng.normal(0, 0.25, 40)]
+    moved = [start + way * (end - start) for start, end in zip(starts, ends, strict=True)]
+    episodes = [th.tensor(np.c_[x, 0 * way + x[-1, 0]], dtype=th.float32) for x in moved]  # Puck, tilt and goal.
+    course = single_stage(episodes, th.ones(3, dtype=th.bool), False, rng)
+    aimless = th.stack([states[0] for states in episodes])
+    course = dataclasses.replace(course, aimless=aimless, aimless_moves=0.1 * th.randn(40, 3) * th.tensor([0, 1, 0]))
+    last = course.untrained(0, rng)
+    assert [False, True, True] in (last.mix[:, last.sharpness > SHARP] != 0).T.tolist()
+    asked = (achievements(course, last)["mix"] != 0).T.tolist()
+    assert [True, False, True] in asked and [False, True, True] not in asked
 
 
 @pytest.mark.parametrize("unit", [1.0, 100.0, -0.1])

@@ -14,7 +14,7 @@ _PRICE_OF_A_POSE = 30.0
 
 def achievements(course: Course, last: Stage) -> dict[str, th.Tensor]:
     """The terms that the expert brings far nearer than they were, and how far off each may be left."""
-    kept = (last.sharpness > SHARP) & ~_means(course, last)
+    kept = (last.sharpness > SHARP) & ~_means(course, last) & ~_by_products(course, last)
     return {"mix": last.mix[:, kept], "center": last.center[kept], "limit": _limits(course, last)[kept]}
 
 
@@ -22,12 +22,11 @@ def waive_poses(course: Course, last: Stage) -> None:
     """Takes the floors from the terms that only say where the body is once objects are in place, and makes them dear.
 
     A learner can match such a pose by letting go of the objects, and then gets no further. The body's distance from
-    something that it moves is no pose.
+    something that it moves is no pose. The ``_by_products`` go the same way.
     """
-    changes = th.stack([(states != states[0]).any(0) for states in course.episodes()]).any(0)
-    of_moved = (last.mix[course.objects & course.continuous & changes] != 0).any(0)
+    of_moved = (last.mix[course.objects & course.continuous & ~course.fixed] != 0).any(0)
     if (of_moved & _of_objects(course, last)).any():
-        is_pose = (_means(course, last) & ~of_moved).repeat(3)
+        is_pose = ((_means(course, last) & ~of_moved) | _by_products(course, last)).repeat(3)
         last.floor[is_pose], last.weights[is_pose] = 0, 0
         last.price[is_pose] *= _PRICE_OF_A_POSE
 
@@ -39,6 +38,18 @@ def _limits(course: Course, last: Stage) -> th.Tensor:
 
 def _of_objects(course: Course, last: Stage) -> th.Tensor:
     return (last.sharpness > SHARP) & (last.mix[~course.objects] == 0).all(0)
+
+
+def _by_products(course: Course, last: Stage) -> th.Tensor:
+    """Which terms tie a reading to a goal that an object follows far more sharply.
+
+    A puck that is dragged further may end up more tilted, but the goal says where it should be, and not how tilted.
+    """
+    by_goal = (last.mix[course.fixed] != 0) * last.sharpness
+    if not by_goal.numel():
+        return th.zeros_like(last.sharpness, dtype=th.bool)
+    sharpest = (by_goal * _of_objects(course, last)).amax(1, keepdim=True)
+    return ((by_goal > SHARP) & (by_goal < sharpest / 2)).any(0)
 
 
 def _means(course: Course, last: Stage) -> th.Tensor:

@@ -127,6 +127,11 @@ class Course:
         return (self.aimless_moves.abs() > _UNMOVED * self.states.std(0) + 1e-6).float().mean(0) < _RESTLESS
 
     @functools.cached_property
+    def fixed(self) -> th.Tensor:
+        """Which readings keep their value through each episode, as a goal does, (D,)."""
+        return th.stack([(states == states[0]).all(0) for states in self.episodes()]).all(0)
+
+    @functools.cached_property
     def clocks(self) -> th.Tensor:
         """Which readings tell the time, (D,). See ``find_clocks``."""
         return find_clocks(self.episodes(), self.aimless, self.aimless_moves)

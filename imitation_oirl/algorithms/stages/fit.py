@@ -18,7 +18,7 @@ _LEAST_LEAD = 0.3
 _RESOLUTION = 0.03
 """No term is taken to be more exact than this share of its unit."""
 _PAIRS_PER_READING = 4
-_RARE = 0.01
+_RARE, _CREEP = 0.01, 1e-5
 _NEAR_MISS = 5.0
 LEAST_MISS = 0.15
 """In units of how far off a term usually is. It keeps a move that is tiny by any other measure from counting."""
@@ -69,8 +69,12 @@ def related_pairs(done: th.Tensor, earlier: th.Tensor, continuous: th.Tensor) ->
 
 
 def candidate_terms(done: th.Tensor, earlier: th.Tensor, aimless: th.Tensor, continuous: th.Tensor) -> th.Tensor:
-    """The readings that vary, and the ``related_pairs`` among them, (D, P)."""
-    varies = _spread(th.cat([earlier, aimless, done])) > 1e-5 * (rms(done) + 1e-3)
+    """The readings that vary, and the ``related_pairs`` among them, (D, P).
+
+    A simulator lets even a locked joint creep, by millionths of the other readings' sizes. That is no variation.
+    """
+    sizes = rms(done)
+    varies = _spread(th.cat([earlier, aimless, done])) > _CREEP * (sizes + sizes.max().clamp(1e-3, 1))
     return th.cat([th.eye(len(varies))[:, varies], related_pairs(done, earlier, continuous & varies)], 1)
 
 

@@ -89,8 +89,8 @@ def headline():
     earlier = [task for tasks in transfer.UNSEEN[:-1] for task in tasks]
     rows = (
         row("The latest unseen set: first results", "first_unseen", transfer.UNSEEN[-1]),
-        row("Two earlier unseen sets: first results", "first_unseen", earlier),
-        row("All three sets, after mending what they showed", "outside", [*earlier, *transfer.UNSEEN[-1]]),
+        row("The earlier unseen sets: first results", "first_unseen", earlier),
+        row("All those sets, with today's defaults", "outside", [*earlier, *transfer.UNSEEN[-1]]),
         row("Developed on", "outside", transfer.OUTSIDE),
     )
     return markdown(["Tasks", "Mean", "Each", "Runs so far"], rows)
@@ -98,7 +98,7 @@ def headline():
 
 def adapting():
     methods = [method for method in plan("adapt")[1] if method not in PEERS]
-    return scores("adapt", [*transfer.ADAPTED, *transfer.ADAPTED_UNSEEN], methods)
+    return scores("adapt", transfer.ADAPTED, methods)
 
 
 def sooner():
@@ -115,7 +115,7 @@ def sooner():
         reached = sum(bool(row.get("steps_to_80")) for row in rows)
         return f"{'over ' * (2 * reached <= len(rows))}{steps / 1000:.0f}k, {seconds:.0f} s ({reached} of {len(rows)})"
 
-    methods, tasks = (OURS, *PEERS), (*transfer.ADAPTED, *transfer.ADAPTED_UNSEEN)
+    methods, tasks = (OURS, *PEERS), transfer.ADAPTED
     return markdown(["Task", *(f"`{x}`" for x in methods)], ([x, *(cost(x, y) for y in methods)] for x in tasks))
 
 
@@ -182,8 +182,9 @@ TABLES = {
     "headline": headline,
     "outside": outside,
     "first": lambda: scores("first_unseen", [x for tasks in transfer.UNSEEN for x in tasks], ["oirl", "true-reward"]),
-    "controls": lambda: scores("outside", methods=plan("outside")[1][2:]),
+    "controls": lambda: scores("outside", transfer.OUTSIDE, plan("outside")[1][2:]),
     "adapt": adapting,
+    "adapt_later": lambda: scores("adapt", transfer.ADAPTED_LATER, [OURS]),
     "sooner": sooner,
     "adapted_ants": adapted_ants,
     "verdicts": verdicts,

@@ -147,15 +147,16 @@ UNSEEN = (
 ADAPTED = {"FetchPickPlace": ("gymnasium_robotics",)} | {
     f"MetaWorld{name}": ("metaworld",) for name in ("PickPlace", "Drawer", "Door")
 }
-ADAPTED_UNSEEN = {f"MetaWorld{name}": ("metaworld",) for name in ("Push", "Faucet", "Peg")}
-_ADAPTING = dict.fromkeys((OURS, "no-actions+adapt", "oirl-1+adapt", WITHOUT_REWARD), 3)
+ADAPTED_LATER = {f"MetaWorld{name}": ("metaworld",) for name in ("Push", "Faucet", "Peg", "Dial", "Handle", "Lock")}
+"""Two sets of three, each first run after the defaults had been frozen."""
+_ADAPTING = dict.fromkeys(("no-actions+adapt", "oirl-1+adapt", WITHOUT_REWARD, *PEERS), 3)
 _MAZES = {"Maze": _maze("Maze", 1_200_000, 2_500_000), "Push": _maze("Push", 1_200_000, 2_000_000)}
 
 
 def _adapt_jobs() -> Iterator[Job]:
-    for name, modules in (ADAPTED | ADAPTED_UNSEEN).items():
+    for name, modules in (ADAPTED | ADAPTED_LATER).items():
         protocol = AdaptProtocol(**vars(_outside(name, 75_000, 150_000)))
-        yield from protocol.jobs(_ADAPTING | dict.fromkeys(PEERS, 3), modules)
+        yield from protocol.jobs({OURS: 3} | (_ADAPTING if name in ADAPTED else {}), modules)
     for cold, task in ((_GAIT, "AmputatedAnt"), (_MAZES["Maze"], "AmputatedAntMaze")):
         target, steps = {task: cold.targets[task]}, cold.steps_for(task) // 3
         protocol = AdaptProtocol(cold.source, target, cold.reward_steps, steps, cold.measure)
@@ -163,7 +164,8 @@ def _adapt_jobs() -> Iterator[Job]:
 
 
 _IMITATION = [Protocol(f"{name}-v4", {}, 300_000, 0) for name in ("Ant", "HalfCheetah", "Walker2d")]
-_ON_EVERY_TASK = dict.fromkeys((TRUE_REWARD, "oirl", "oirl-1", "airl", "airl-cloned", "constant", "near-end"), 3)
+_ON_EVERY_TASK = {TRUE_REWARD: 3, "oirl": 3}
+_CONTROLS = dict.fromkeys(("oirl-1", "airl", "airl-cloned", "constant", "near-end"), 3)
 _ABLATIONS = dict.fromkeys((TRUE_REWARD, "oirl", "no-scout", "one-scout", "no-cloning", "network", "bare-network"), 3)
 
 _relative = partial(Suite, draw=_draw_curves, reference=TRUE_REWARD, rescore=share_of_true_reward)
@@ -173,7 +175,7 @@ SUITES = {
             job
             for tasks in (OUTSIDE, *UNSEEN)
             for protocol, modules in tasks.values()
-            for job in protocol.jobs(_ON_EVERY_TASK, modules)
+            for job in protocol.jobs(_ON_EVERY_TASK | (_CONTROLS if tasks is OUTSIDE else {}), modules)
         ],
         "mean",
     ),

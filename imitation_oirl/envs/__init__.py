@@ -50,6 +50,7 @@ OUTSIDE: dict[str, tuple[str, int, dict[str, Any]]] = {
     "UnlockPickup": ("mini_grid", 288, {"name": "UnlockPickup"}),
     "MetaWorldDial": ("meta_world", 150, {"name": "dial-turn"}),
     "MetaWorldHandle": ("meta_world", 150, {"name": "handle-pull"}),
+    "MetaWorldLock": ("meta_world", 150, {"name": "door-unlock", "inertia": 0.5}),
     **{name: ("walker", 1000, {"name": name}) for name in _WITHOUT_GOAL},
 }
 """For each task that also comes as ``<name>-Changed``: its function in ``outside``, time limit and arguments."""

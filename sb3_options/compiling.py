@@ -1,5 +1,6 @@
 """Turns a function of tensors, with its backward pass and in-place updates, into one native call."""
 
+import shutil
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,13 @@ _WHERE_KNOWN = {
     "cpp.vec_isa_ok": True,  # Trying the processor's vector instructions out takes a compilation of its own.
     "cpp_cache_precompile_headers": False,  # That pays only for several graphs.
 }
+
+
+def _require_compiler(configured: str | Sequence[str | None]) -> None:
+    """Inductor would look for one only after many seconds of tracing and generating code. Windows has ``cl``."""
+    names = [configured] if isinstance(configured, str) else list(filter(None, configured))
+    if not any(map(shutil.which, [*names, "cl"])):
+        raise FileNotFoundError(f"There is no C++ compiler named {' or '.join(names)}.")
 
 
 def compile_graph(function: _Graph, inputs: Sequence[th.Tensor]) -> _Graph | None:
@@ -31,6 +39,7 @@ def compile_graph(function: _Graph, inputs: Sequence[th.Tensor]) -> _Graph | Non
 
         options: dict[str, Any] = {}
         if inputs[0].is_cpu:
+            _require_compiler(config.cpp.cxx)
             options = {"cpp_wrapper": True, "cpp.threads": 1, "compile_threads": 1, "size_asserts": False}
             known = config.get_config_copy()
             options |= {name: value for name, value in _WHERE_KNOWN.items() if name in known}

@@ -238,7 +238,11 @@ def test_option_gan_mixes_its_policy_by_the_discriminators_gate():
 def test_a_flat_generator_learns_cartpole_from_a_cold_start():
     venv = make_vec_env("CartPole-v1", 8, seed=0)
     generator = PPO("MlpPolicy", venv, 2e-3, n_steps=128, batch_size=256, n_epochs=5, seed=0)
-    OIRL(venv, expert_demos("CartPole-v1", 5), gen_algo=generator).train(90_000)
+
+    def is_short(_):
+        return bool(np.mean([episode["l"] for episode in generator.ep_info_buffer]) < 100)
+
+    OIRL(venv, expert_demos("CartPole-v1", 5), gen_algo=generator).train(90_000, is_short)
     assert evaluate_policy(generator, venv, 8)[0] > 150  # Untrained, it lasts about 20 steps.
 
 

@@ -46,11 +46,11 @@ def test_compiled_and_eager_give_the_same_numbers(policy_kwargs):
 
 
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch")
-def test_trains_without_a_compiler(monkeypatch, tmp_path):
+@pytest.mark.parametrize("compiler", ["no-such-compiler", (None, "no-such-compiler")])
+def test_trains_without_a_compiler(compiler):
     from torch._inductor import config
 
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    with config.patch({"cpp.cxx": (None, "no-such-compiler")}), pytest.warns(UserWarning, match="without compiling"):
+    with config.patch({"cpp.cxx": compiler}), pytest.warns(UserWarning, match="without compiling.*named no-such-c"):
         model = trained(compile=True, policy_kwargs={"net_arch": [5]})
     eager = trained(compile=False, policy_kwargs={"net_arch": [5]})
     np.testing.assert_array_equal(model.policy.parameters_to_vector(), eager.policy.parameters_to_vector())

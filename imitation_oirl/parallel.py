@@ -17,15 +17,14 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from unittest import mock
 
 import loky
 import torch as th
 from tqdm import tqdm
 
-Item = TypeVar("Item")
-Submit = Callable[[Any], "futures.Future[Any]"]
+Submit = Callable[[Any], futures.Future[Any]]
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _NO_GPU = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "")
@@ -55,7 +54,7 @@ class JobsFailed(ValueError):
         self.failures = dict(failures)
 
 
-def _attempt(function: Callable[[Item], Any], item: Item, caught: type[BaseException] = BaseException) -> Any:
+def _attempt[Item](function: Callable[[Item], Any], item: Item, caught: type[BaseException] = BaseException) -> Any:
     threads = th.get_num_threads()
     th.set_num_threads(1)
     try:
@@ -70,7 +69,7 @@ def _attempt(function: Callable[[Item], Any], item: Item, caught: type[BaseExcep
 
 @contextlib.contextmanager
 def _this_process(function: Callable[[Any], Any]) -> Iterator[Submit]:
-    def submit(item: Any) -> "futures.Future[Any]":
+    def submit(item: Any) -> futures.Future[Any]:
         future: futures.Future[Any] = futures.Future()
         future.set_result(_attempt(function, item, Exception))
         return future
@@ -96,7 +95,7 @@ def _processes(function: Callable[[Any], Any]) -> Iterator[Submit]:
     """Each worker is a pool of its own, because a pool fails all of its calls when one of its workers dies."""
     latest: dict[loky.ProcessPoolExecutor, futures.Future[Any]] = {}
 
-    def submit(item: Any) -> "futures.Future[Any]":
+    def submit(item: Any) -> futures.Future[Any]:
         for pool in [pool for pool, future in latest.items() if future.done()]:
             try:
                 latest[pool] = pool.submit(_attempt, function, item)
@@ -153,7 +152,7 @@ def _cluster(function: Callable[[Any], Any], address: str, gpu: bool) -> Iterato
         task, shared = ray.remote(num_cpus=1, max_retries=0, **needs)(_attempt), ray.put(function)
         running: dict[futures.Future[Any], Any] = {}
 
-        def submit(item: Any) -> "futures.Future[Any]":
+        def submit(item: Any) -> futures.Future[Any]:
             reference = task.remote(shared, item)
             future = reference.future()
             running[future] = reference
@@ -167,7 +166,7 @@ def _cluster(function: Callable[[Any], Any], address: str, gpu: bool) -> Iterato
                 ray.cancel(reference, force=True)
 
 
-def _outcome(future: "futures.Future[Any]") -> Any:
+def _outcome(future: futures.Future[Any]) -> Any:
     if (error := future.exception()) is None:
         return future.result()
     if type(error).__name__ in ("TerminatedWorkerError", "WorkerCrashedError"):
@@ -176,7 +175,7 @@ def _outcome(future: "futures.Future[Any]") -> Any:
 
 
 @contextlib.contextmanager
-def run_each(
+def run_each[Item](
     function: Callable[[Item], Any],
     items: Iterable[Item],
     count: int,

@@ -132,7 +132,7 @@ class _DictMlpActor(_MlpActor):
         return super().outputs(policy, np.concatenate([obs[key] for key in self.shapes], 1))
 
 
-_actors: "weakref.WeakKeyDictionary[OptionNetwork, tuple[list[Any], Actor]]" = weakref.WeakKeyDictionary()
+_actors: weakref.WeakKeyDictionary[OptionNetwork, tuple[list[Any], Actor]] = weakref.WeakKeyDictionary()
 
 
 def actor_for(policy: OptionNetwork) -> Actor:

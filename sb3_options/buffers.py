@@ -31,7 +31,7 @@ class OptionSamples(NamedTuple):
     old_q_values: th.Tensor
     """(B, K)."""
 
-    def take(self, index: th.Tensor) -> "OptionSamples":
+    def take(self, index: th.Tensor) -> OptionSamples:
         """The samples at ``index``."""
         return OptionSamples(*(batches.map_obs(lambda x: x.index_select(0, index), field) for field in self))
 
@@ -135,7 +135,7 @@ class OptionRolloutBuffer(RolloutBuffer):
         order = self._tensor(np.random.permutation(self.buffer_size * self.n_envs))
         return order.split(batch_size or len(order))
 
-    def get(self, batch_size: int | None = None) -> Generator[Any, None, None]:
+    def get(self, batch_size: int | None = None) -> Generator[Any]:
         """One epoch's minibatches."""
         samples = self.samples()
         return (samples.take(index) for index in self.shuffled_indices(batch_size))

@@ -4,10 +4,7 @@ from typing import Any
 
 import torch as th
 
-FUSED_ADAM: dict[str, Any] = {"fused": True} if th.__version__ >= "2.4" else {}
-"""Keywords that make Adam one call per step, which PyTorch offers on the CPU from 2.4."""
 
-
-def load_trusted(path: Any, device: th.device) -> Any:
+def load_trusted(path: Any, device: th.device, pickle_module: Any = None) -> Any:
     """``torch.load`` with pickles allowed. SB3 2.2 relies on that default, which PyTorch 2.6 changed."""
-    return th.load(path, map_location=device, weights_only=False)
+    return th.load(path, map_location=device, pickle_module=pickle_module, weights_only=False)

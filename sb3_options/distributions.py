@@ -12,7 +12,7 @@ import torch as th
 from gymnasium import spaces
 from torch.nn import functional as F
 
-from sb3_options.option_math import Array, library_of
+from sb3_options.option_math import library_of
 from sb3_options.spaces import start_of
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
@@ -27,7 +27,7 @@ class ActionDistribution(abc.ABC):
     """How many numbers a network gives for one option."""
 
     @abc.abstractmethod
-    def choose(self, outputs: Array) -> Array:
+    def choose[Array: (np.ndarray, th.Tensor)](self, outputs: Array) -> Array:
         """The likeliest actions for a network's outputs (..., n_outputs). With noise added to those, a sample."""
 
     @abc.abstractmethod
@@ -66,14 +66,14 @@ class Categorical(ActionDistribution):
         self._spans = list(itertools.pairwise([0, *itertools.accumulate(sizes)]))
         self._starts = th.tensor([start for start, _ in self._spans])
 
-    def _parts(self, params: Array) -> list[Array]:
+    def _parts[Array: (np.ndarray, th.Tensor)](self, params: Array) -> list[Array]:
         return [params] if len(self.sizes) == 1 else [params[..., start:end] for start, end in self._spans]
 
     def _log_softmax(self, params: th.Tensor) -> th.Tensor:
         parts = [logits.log_softmax(-1) for logits in self._parts(params)]
         return parts[0] if len(parts) == 1 else th.cat(parts, -1)
 
-    def choose(self, outputs: Array) -> Array:
+    def choose[Array: (np.ndarray, th.Tensor)](self, outputs: Array) -> Array:
         choices = [logits.argmax(-1)[..., None] for logits in self._parts(outputs)]
         return choices[0] if len(choices) == 1 else library_of(outputs).concatenate(choices, -1)
 
@@ -101,7 +101,7 @@ class Bernoulli(ActionDistribution):
     def __init__(self, n_switches: int) -> None:
         self.n_outputs = n_switches
 
-    def choose(self, outputs: Array) -> Array:
+    def choose[Array: (np.ndarray, th.Tensor)](self, outputs: Array) -> Array:
         return (outputs > 0) * 1
 
     def noise(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -121,7 +121,7 @@ class Gaussian(ActionDistribution):
         self.low, self.high = space.low, space.high
         self.n_outputs = self.low.size
 
-    def choose(self, outputs: Array) -> Array:
+    def choose[Array: (np.ndarray, th.Tensor)](self, outputs: Array) -> Array:
         return outputs
 
     def noise(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -155,7 +155,7 @@ class Gaussian(ActionDistribution):
 class SquashedGaussian(Gaussian):
     """tanh of a Gaussian. Samples lie in [-1, 1], and densities refer to that range, as in SB3."""
 
-    def choose(self, outputs: Array) -> Array:
+    def choose[Array: (np.ndarray, th.Tensor)](self, outputs: Array) -> Array:
         return library_of(outputs).tanh(outputs)
 
     def _log_density(self, params: th.Tensor, points: th.Tensor) -> tuple[th.Tensor, th.Tensor]:

@@ -18,7 +18,6 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
-from sb3_options import compat
 from sb3_options.distributions import Gaussian, make_distribution
 from sb3_options.layers import GridCNN
 from sb3_options.option_math import NO_OPTION, arrival_value, option_transition
@@ -79,7 +78,7 @@ class OptionNetwork(BasePolicy):
         if not 0 < termination_init < 1:
             raise ValueError(f"termination_init must lie strictly between 0 and 1, not {termination_init}.")
         if optimizer_kwargs is None and optimizer_class is th.optim.Adam:
-            optimizer_kwargs = {"eps": 1e-5, **compat.FUSED_ADAM}
+            optimizer_kwargs = {"eps": 1e-5, "fused": True}
         super().__init__(
             observation_space,
             action_space,

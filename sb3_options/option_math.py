@@ -4,26 +4,26 @@ K is the number of options. ``NO_OPTION`` stands for the previous option at an e
 Functions of ``Array`` take tensors, for training, or NumPy arrays, whose calls cost less when acting.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch as th
 
 NO_OPTION = -1
 
-Array = TypeVar("Array", np.ndarray, th.Tensor)
 
-
-def library_of(array: Array) -> Any:
+def library_of[Array: (np.ndarray, th.Tensor)](array: Array) -> Any:
     """``numpy`` or ``torch``, for the functions that both have under one name."""
     return np if isinstance(array, np.ndarray) else th
 
 
-def _count(n: int, like: Array) -> Array:
+def _count[Array: (np.ndarray, th.Tensor)](n: int, like: Array) -> Array:
     return np.arange(n) if isinstance(like, np.ndarray) else th.arange(n, device=like.device)
 
 
-def option_transition(termination: Array, option_probs: Array, prev_option: Array) -> Array:
+def option_transition[Array: (np.ndarray, th.Tensor)](
+    termination: Array, option_probs: Array, prev_option: Array
+) -> Array:
     """P(w | s, w_prev) = (1 - beta_wprev(s)) [w = w_prev] + beta_wprev(s) pi_Omega(w | s).
 
     Args:
@@ -40,7 +40,7 @@ def option_transition(termination: Array, option_probs: Array, prev_option: Arra
     return (1 - ends) * held + ends * option_probs
 
 
-def pick(per_option: Array, option: Array) -> Array:
+def pick[Array: (np.ndarray, th.Tensor)](per_option: Array, option: Array) -> Array:
     """Takes each sample's own option: (B, K, ...) and (B,) give (B, ...)."""
     if isinstance(per_option, np.ndarray):
         return per_option[np.arange(len(option)), option]
@@ -48,7 +48,9 @@ def pick(per_option: Array, option: Array) -> Array:
     return per_option.gather(1, index.expand(-1, 1, *per_option.shape[2:])).squeeze(1)
 
 
-def median_switch(termination: Array, option_scores: Array, prev_option: Array, survival: Array) -> tuple[Array, Array]:
+def median_switch[Array: (np.ndarray, th.Tensor)](
+    termination: Array, option_scores: Array, prev_option: Array, survival: Array
+) -> tuple[Array, Array]:
     """Switches without chance: an option ends at its median duration, and the likeliest one follows.
 
     A threshold on beta itself would never end an option whose beta stays low.

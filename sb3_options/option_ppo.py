@@ -1,7 +1,7 @@
 """PPO for policies made of options."""
 
 import math
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +14,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_options import batches
+from sb3_options import batches, stored_code
 from sb3_options.acting import actor_for
 from sb3_options.buffers import OptionRolloutBuffer
 from sb3_options.callbacks import watches_steps
@@ -26,8 +26,6 @@ from sb3_options.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, OptionP
 from sb3_options.spaces import check_spaces
 from sb3_options.update import GraphCache, Update
 from sb3_options.vector_env import from_vector_env
-
-SelfOptionPPO = TypeVar("SelfOptionPPO", bound="OptionPPO")
 
 FORMAT_VERSION = 1
 UPDATES_TO_REPAY_COMPILING = 20_000
@@ -154,7 +152,7 @@ class OptionPPO(PPO):
 
     @classmethod
     def load(
-        cls: type[SelfOptionPPO],
+        cls,
         path: Any,
         env: GymEnv | None = None,
         device: th.device | str = "auto",
@@ -162,9 +160,10 @@ class OptionPPO(PPO):
         print_system_info: bool = False,
         force_reset: bool = True,
         **kwargs: Any,
-    ) -> SelfOptionPPO:
-        """Opens what ``save`` wrote, as PPO does."""
-        if "gamma" in kwargs or "gamma" in (custom_objects or {}):
+    ) -> Self:
+        """Opens what ``save`` wrote, as PPO does, and also if another version of Python wrote it."""
+        custom_objects = stored_code.replacements(path, custom_objects or ()) | (custom_objects or {})
+        if "gamma" in kwargs or "gamma" in custom_objects:
             kwargs["gamma_is_default"] = False
         return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
 
@@ -329,13 +328,13 @@ class OptionPPO(PPO):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def learn(
-        self: SelfOptionPPO,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 1,
         tb_log_name: str = "OptionPPO",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfOptionPPO:
+    ) -> Self:
         """Trains for ``total_timesteps`` environment steps, as PPO does."""
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)

@@ -45,7 +45,7 @@ class OptionPolicy(OptionNetwork):
         return {**super()._get_constructor_parameters(), **own, "lr_schedule": self._dummy_schedule}
 
     @classmethod
-    def load(cls, path: str, device: th.device | str = "auto") -> "OptionPolicy":
+    def load(cls, path: str, device: th.device | str = "auto") -> OptionPolicy:
         """Opens what ``save`` wrote. The file is a pickle, so only for trusted sources."""
         saved = compat.load_trusted(path, get_device(device))
         policy = cls(**saved["data"])

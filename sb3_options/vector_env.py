@@ -79,7 +79,7 @@ class GymnasiumVecEnv(VecEnv):
             self.env.reset()
             try:
                 self.env.reset(options={"reset_mask": np.arange(self.num_envs) == 0})
-            except (AssertionError, ValueError):
+            except AssertionError, ValueError:
                 return False
         return True
 

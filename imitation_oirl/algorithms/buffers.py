@@ -23,12 +23,12 @@ class Batch(NamedTuple):
     absorbing: np.ndarray
     """Rows that stand for the absorbing state after a termination. It is in ``obs``."""
 
-    def take(self, index: Any) -> "Batch":
+    def take(self, index: Any) -> Batch:
         """Some of the rows."""
         return Batch(self.steps.take(index), *(field[index] for field in self[1:]))
 
     @staticmethod
-    def join(parts: "list[Batch]") -> "Batch":
+    def join(parts: list[Batch]) -> Batch:
         """All the parts' rows, in order."""
         steps, *others = zip(*parts, strict=True)
         return Batch(Steps.join(list(steps)), *map(np.concatenate, others))

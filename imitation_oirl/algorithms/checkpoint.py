@@ -19,7 +19,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.atomic import atomic_write
-from sb3_options import batches, compat
+from sb3_options import batches, compat, stored_code
 
 FORMAT = "sb3-oirl trainer"
 FORMAT_VERSION = 3
@@ -73,7 +73,8 @@ def restore_learner(algo: Any, state: Mapping[str, Any]) -> None:
 
 def stored_learner(kind: Any, state: Mapping[str, Any], device: Any, env: VecEnv | None = None) -> Any:
     """The model in a ``learner_state``, before ``restore_learner``."""
-    return kind.load(io.BytesIO(state["archive"]), env, device=device)
+    archive = io.BytesIO(state["archive"])
+    return kind.load(archive, env, device=device, custom_objects=stored_code.replacements(archive))
 
 
 def random_state(rng: np.random.Generator, device: th.device) -> dict[str, Any]:
@@ -111,6 +112,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(f"{path} is not a whole file from a trainer's save: {error}.") from error
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}. Upgrade sb3-oirl to open it.")
-    state = compat.load_trusted(io.BytesIO(content), th.device("cpu"))
+    reader = stored_code if stored_code.is_foreign(content) else None  # The generator's archive lies in it as it is.
+    state = compat.load_trusted(io.BytesIO(content), th.device("cpu"), reader)
     added_since = dict.fromkeys(("route", "first", "stages", "has_goals", "column_names", "cold_episodes"))
     return added_since | {"seed": 0, "final_obs_known": True} | state

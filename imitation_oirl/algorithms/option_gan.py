@@ -80,7 +80,7 @@ class _GatedFeatures(BaseFeaturesExtractor):
 class _GatedLayers(MlpExtractor):
     """Gives the actor one copy of its last hidden layer per option, weighted by the gate, and then the gate."""
 
-    def __init__(self, policy: "GatedPolicy") -> None:
+    def __init__(self, policy: GatedPolicy) -> None:
         super().__init__(policy.features_dim - policy.n_options, policy.net_arch, policy.activation_fn, "cpu")
         self.n_options = policy.n_options
         self.latent_dim_pi = (self.latent_dim_pi + 1) * self.n_options

@@ -108,7 +108,7 @@ class Recipe:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
 
     @classmethod
-    def from_stored(cls, fields: Mapping[str, Any]) -> "Recipe":
+    def from_stored(cls, fields: Mapping[str, Any]) -> Recipe:
         """The recipe in a trainer's or a run's file.
 
         A field that the file predates gets the value that it had in effect, and one that has been deleted is dropped.
@@ -117,7 +117,7 @@ class Recipe:
         return cls(**before | {name: value for name, value in fields.items() if name not in _DELETED})
 
     @classmethod
-    def thesis(cls, grid: bool = False) -> "Recipe":
+    def thesis(cls, grid: bool = False) -> Recipe:
         """Venuto's Algorithm 6 with the discriminator of his MuJoCo tasks, or of his grids."""
         return cls(
             reward="network",

@@ -37,7 +37,7 @@ class _Path(NamedTuple):
     def rates(self) -> th.Tensor:
         return self.points.diff(dim=0) / self.times.diff()[:, None]
 
-    def until_arrival(self) -> "_Path":
+    def until_arrival(self) -> _Path:
         """Without the wait at the end: up to the first point that is as near as the last tenth usually is."""
         tail = slice(-1 - len(self.times) // 10, None)
         distances = (self.points - self.points[tail].mean(0)).norm(dim=1)

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch as th
@@ -41,7 +41,7 @@ from imitation_oirl.rewards.wrapper import check_fit
 from imitation_oirl.rl import logs, rollouts
 from imitation_oirl.rl.recording import RecordingEnv
 from imitation_oirl.skills import LabelledDemos
-from sb3_options import batches, compat
+from sb3_options import batches
 
 DEFAULT_TIMESTEPS = 300_000
 _NOMINAL_ROUND = 2048
@@ -52,7 +52,6 @@ _SAVED_ARGUMENTS = (
 )
 
 PathLike = str | os.PathLike[str]
-SelfTrainer = TypeVar("SelfTrainer", bound="OptionTrainer")
 
 
 class OptionTrainer(AdversarialTrainer):
@@ -109,7 +108,7 @@ class OptionTrainer(AdversarialTrainer):
         self._source = BatchSource(self.gen_algo, self.recipe, capacity, self.rng)
         self._reward_net = self._build_reward_net(reward_net)
         self._disc_opt_cls, self._disc_opt_kwargs = disc_opt_cls, disc_opt_kwargs or {}
-        fused = compat.FUSED_ADAM if disc_opt_cls is th.optim.Adam and "foreach" not in self._disc_opt_kwargs else {}
+        fused = {"fused": True} if disc_opt_cls is th.optim.Adam and "foreach" not in self._disc_opt_kwargs else {}
         self._disc_opt = disc_opt_cls(
             self._reward_net.parameters(), **{"lr": self.recipe.learning_rate, **fused, **self._disc_opt_kwargs}
         )
@@ -454,9 +453,7 @@ class OptionTrainer(AdversarialTrainer):
         checkpoint.write(self.state_dict(), path)
 
     @classmethod
-    def load(
-        cls: type[SelfTrainer], path: PathLike, venv: AnyEnv, *, device: th.device | str = "auto", **kwargs: Any
-    ) -> SelfTrainer:
+    def load(cls, path: PathLike, venv: AnyEnv, *, device: th.device | str = "auto", **kwargs: Any) -> Self:
         """Opens what ``save`` wrote. The file holds SB3 archives, which unpickle: open only files that you trust.
 
         Args:

@@ -72,7 +72,7 @@ class Suite:
 
     jobs: Sequence[Job]
     statistic: str = "iqm"
-    draw: Callable[["Figure", Sequence[Row], str], None] | None = None
+    draw: Callable[[Figure, Sequence[Row], str], None] | None = None
     reference: str | None = None
     rescore: Callable[[Sequence[Row]], None] | None = None
     data_jobs: Callable[[Path], Sequence[Job]] | None = None
@@ -205,7 +205,7 @@ def _parsed(row: Row, source: str) -> Row:
         parsed = {**row, "seed": int(row["seed"]), "score": float(row["score"])}
         if all(_key(parsed)[:2]) and math.isfinite(parsed["score"]) and None not in row:
             return parsed
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         pass
     raise ValueError(f"{source} must give a task, a method, an integer seed and a finite score; found {row}.")
 

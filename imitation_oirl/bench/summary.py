@@ -60,5 +60,5 @@ def table(rows: Sequence[Row], statistic: str) -> str:
     lines = [["task", *methods], ["---"] * (len(methods) + 1)]
     lines += [[task, *(cells.get((task, method), "") for method in methods)] for task in tasks]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    body = "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    body = "\n".join("| " + " | ".join(map(str.ljust, line, widths, strict=True)) + " |" for line in lines)
     return f"Score: {statistic} over seeds (n={most}) [95% bootstrap interval]\n\n{body}"

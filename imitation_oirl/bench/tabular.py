@@ -103,7 +103,7 @@ def _job(problem: str, counts: Sequence[int], method: str, seed: int, requires: 
     return Job(tasks, method, seed, partial(_run, problem, counts, method, seed), requires)
 
 
-def _draw(figure: "Figure", rows: Sequence[Row], statistic: str) -> None:
+def _draw(figure: Figure, rows: Sequence[Row], statistic: str) -> None:
     """One panel a problem: the score against the number of demonstrations, with its interval."""
     estimates = summarise(rows, statistic)
     figure.set_size_inches(10, 7)

@@ -56,7 +56,7 @@ class MceLearner:
         visits = np.append(occupancy, horizon + 1 - occupancy.sum())
         self._trainer = MCEIRL(visits, env, self._net, np.random.default_rng(0), **settings)
 
-    def train(self, n_iterations: int) -> "MceLearner":
+    def train(self, n_iterations: int) -> MceLearner:
         """Runs this many more gradient steps."""
         self._trainer.train(n_iterations)
         return self

@@ -64,7 +64,7 @@ def share_of_true_reward(rows: Sequence[Row]) -> None:
         row["score"] = round(float((float(row["value"]) - still) / (best - still or 1)), 3)
 
 
-def _draw_curves(figure: "Figure", rows: Sequence[Row], statistic: str) -> None:
+def _draw_curves(figure: Figure, rows: Sequence[Row], statistic: str) -> None:
     """One panel a target: the new policies' mean learning curve for each method, with the seeds' range."""
     tasks, names = (list(dict.fromkeys(row[column] for row in rows)) for column in ("task", "method"))
     n_rows, n_columns = math.ceil(len(tasks) / 4), min(len(tasks), 4)

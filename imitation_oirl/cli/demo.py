@@ -23,7 +23,7 @@ SOURCE, TARGET = "oirl/PickPlace-v0", "oirl/PickPlace-Changed-v0"
 _N_ENVS, _N_EPISODES, _N_DRAWN = 16, 100, 8
 
 
-def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     """Registers the subcommand."""
     parser = subparsers.add_parser(
         "demo",

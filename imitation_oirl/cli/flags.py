@@ -4,7 +4,7 @@ import argparse
 import typing
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import docstring_parser
 
@@ -14,8 +14,8 @@ from imitation_oirl.runs import RunSettings
 from imitation_oirl.runs.config import values, yaml_text
 from imitation_oirl.runs.config.settings import Preset, read_settings, recipe_types
 
-Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-Flags: TypeAlias = argparse._ActionsContainer
+type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
+type Flags = argparse._ActionsContainer
 
 
 def _explained(read: Callable[[str], Any]) -> Callable[[str], Any]:

@@ -54,4 +54,4 @@ def _table(rows: Sequence[Row], varied: Sequence[str]) -> str:
         figures = (statistics.fmean(scores), min(scores), max(scores))
         lines.append((*key, str(len(scores)), *(f"{figure:.5g}" for figure in figures)))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines)

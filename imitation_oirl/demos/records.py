@@ -142,7 +142,7 @@ class Episode:
         return [self.arrays[key][: None if self.has_final_obs else -1] for key in sorted(filter(is_obs, self.arrays))]
 
     @classmethod
-    def from_trajectory(cls, trajectory: Trajectory, source: str, name: object) -> "Episode":
+    def from_trajectory(cls, trajectory: Trajectory, source: str, name: object) -> Episode:
         """Takes a trajectory apart without copying its arrays."""
         parts = {**obs_parts(trajectory), "acts": trajectory.acts, "rews": getattr(trajectory, "rews", None)}
         parts["options"] = known_options(trajectory)

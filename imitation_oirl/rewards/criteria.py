@@ -47,7 +47,7 @@ class Criteria(Terms):
         self.readings, self.goal = readings, goal
 
     @classmethod
-    def restored(cls, space: spaces.Space, spec: RewardSpec, state: Mapping[str, th.Tensor]) -> "Criteria":
+    def restored(cls, space: spaces.Space, spec: RewardSpec, state: Mapping[str, th.Tensor]) -> Criteria:
         """From a ``state_dict``."""
         readings = Readings.restored(Encoder(space, 1, spec.columns), part_of(state, "readings."))
         return cls(readings, GoalTest(goal) if (goal := part_of(state, "goal.")) else None, state)

@@ -41,7 +41,7 @@ class ExportedReward(LearnedRewardNet):
         self.criteria: Criteria | None = None
         self.requires_grad_(False).eval()
 
-    def train(self, mode: bool = True) -> "ExportedReward":
+    def train(self, mode: bool = True) -> ExportedReward:
         """Stays in evaluation mode, so that no running statistics move."""
         return super().train(False)
 

@@ -89,7 +89,7 @@ class RewardParts(NamedTuple):
         """
         return self.absorbed().maximum(self.shared.clamp(max=0) - _FAILURE_MARGIN) if has_goals else self.absorbed()
 
-    def rows(self, index: Any) -> "RewardParts":
+    def rows(self, index: Any) -> RewardParts:
         """The outputs for some of the rows."""
         return RewardParts(*(part[:, index] for part in self))
 

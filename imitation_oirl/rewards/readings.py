@@ -29,12 +29,12 @@ class Readings(nn.Module):
         self.register_buffer("kinds", kinds)
 
     @classmethod
-    def restored(cls, encoder: Encoder, state: Mapping[str, th.Tensor]) -> "Readings":
+    def restored(cls, encoder: Encoder, state: Mapping[str, th.Tensor]) -> Readings:
         """From a ``state_dict``."""
         return cls(encoder, state["kinds"])
 
     @classmethod
-    def lasting(cls, encoder: Encoder, episodes: Sequence[Any]) -> "Readings":
+    def lasting(cls, encoder: Encoder, episodes: Sequence[Any]) -> Readings:
         """With each distinct count that changes for good in some episodes of preprocessed states.
 
         So a key that is taken counts, and the agent's heading does not.

@@ -42,7 +42,7 @@ class StageHeads(Heads):
         self.stages: Any = nn.ModuleList(stages)
 
     @classmethod
-    def restored(cls, space: spaces.Space, spec: RewardSpec, state: Mapping[str, th.Tensor]) -> "StageHeads":
+    def restored(cls, space: spaces.Space, spec: RewardSpec, state: Mapping[str, th.Tensor]) -> StageHeads:
         """From a ``state_dict``."""
         readings = Readings.restored(Encoder(space, 1, spec.columns), part_of(state, "readings."))
         stages = [Stage(part_of(state, f"stages.{n}.")) for n in range(sum(name.endswith(".bias") for name in state))]

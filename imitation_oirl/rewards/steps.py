@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -11,8 +11,6 @@ from imitation.data import types
 
 from sb3_options import batches
 from sb3_options.spaces import start_of
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Steps(NamedTuple):
@@ -24,12 +22,12 @@ class Steps(NamedTuple):
     terminated: np.ndarray
     """True at real terminations, and False at time-outs."""
 
-    def take(self, index: Any) -> "Steps":
+    def take(self, index: Any) -> Steps:
         """Some of the transitions."""
         return Steps(*(batches.take(field, index) for field in self))
 
     @staticmethod
-    def join(parts: "list[Steps]") -> "Steps":
+    def join(parts: list[Steps]) -> Steps:
         """All the parts' transitions, in order."""
         return Steps(*(batches.concatenate(list(field)) for field in zip(*parts, strict=True)))
 
@@ -50,7 +48,7 @@ def _is_single(obs: Any, space: spaces.Space) -> bool:
     return np.ndim(obs) == len(space.shape or ())
 
 
-def also_single_steps(method: Method) -> Method:
+def also_single_steps[Method: Callable[..., Any]](method: Method) -> Method:
     """Lets a reward net's method for batches of raw steps take one step, for which it returns one number."""
 
     @functools.wraps(method)

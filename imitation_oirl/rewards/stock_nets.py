@@ -37,7 +37,7 @@ def describe(net: reward_nets.RewardNet) -> dict[str, Any]:
             candidate = description | {"settings": _settings(net)}
             if _outline(build(candidate, net.observation_space, net.action_space)) == _outline(net):
                 return candidate
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             pass  # It has a layer that is not listed here, so loading will ask for the net.
     return description
 

@@ -57,7 +57,7 @@ class UseDetector:
 
     def mark(self) -> None:
         """Accepts the environment's present state."""
-        self._objects = list(map(dict.get, self._owners, self._names))
+        self._objects = list(map(dict.get, self._owners, self._names, strict=True))
         if self._arrays:
             self._contents = [x.tobytes() for x in self._arrays]
 
@@ -70,4 +70,6 @@ class UseDetector:
         """Whether the environment has been stepped or reset since ``mark``."""
         if self._objects is None or (self._arrays and self._contents != [x.tobytes() for x in self._arrays]):
             return True
-        return not all(map(operator.is_, map(dict.get, self._owners, self._names), self._objects))
+        return not all(
+            map(operator.is_, map(dict.get, self._owners, self._names, strict=True), self._objects, strict=True)
+        )

@@ -119,7 +119,7 @@ class _Worker:
     def answer(self) -> Any:
         try:
             return self.pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             return RuntimeError("A process that steps the environment was killed, or crashed.")
 
     def close(self) -> None:

@@ -131,4 +131,4 @@ def compare_options(
             scores[counts.index(count), fold] = result
     gaps = scores[scores.mean(1).argmax()] - scores
     columns = (scores.mean(1), gaps.mean(1), gaps.std(1, ddof=1) / n_folds**0.5)
-    return OptionComparison(list(map(OptionCount, counts, *(column.tolist() for column in columns))))
+    return OptionComparison(list(map(OptionCount, counts, *(column.tolist() for column in columns), strict=True)))

@@ -29,6 +29,7 @@ from imitation_oirl.runs.config.settings import (
 from imitation_oirl.runs.learners import learner_class
 from imitation_oirl.runs.store import files, policy_file, version1
 from imitation_oirl.runs.store.metrics import read_metrics
+from sb3_options import stored_code
 
 _SETTINGS_OF_KIND: dict[str, Any] = {"train": TrainSettings, "transfer": TransferSettings, "adapt": AdaptSettings}
 
@@ -46,7 +47,7 @@ class Run:
     """
 
     @files.retrying
-    def __init__(self, path: "values.PathLike | Run") -> None:
+    def __init__(self, path: values.PathLike | Run) -> None:
         self.path = Path(path)
         self.kind: str = self.status["kind"]
         self.settings = _SETTINGS_OF_KIND[self.kind].of(read_settings(self.file(files.SETTINGS)))
@@ -202,7 +203,7 @@ class Run:
                 normalizer.training = normalizer.norm_reward = False
         kind = learner_class(self.settings.algo)
         with self.unpickling(files.MODEL) as path:
-            model = kind.load(path, device=device, n_envs=env.num_envs)
+            model = kind.load(path, device=device, custom_objects=stored_code.replacements(path), n_envs=env.num_envs)
         adopt_bounds(model, env)
         model.set_env(env)
         return model

@@ -5,7 +5,7 @@ import dataclasses
 import importlib.util
 import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import stable_baselines3
 import torch as th
@@ -24,8 +24,6 @@ from imitation_oirl.runs.store import imports
 from sb3_options import GridCNN, OptionPolicy, OptionPPO
 from sb3_options.layers import is_symbolic_grid
 from sb3_options.spaces import has_offset
-
-Settings = TypeVar("Settings", bound=RunSettings)
 
 _N_ENVS = 16
 _UNANNOTATED = inspect.Parameter.empty
@@ -58,7 +56,7 @@ def learner_class(name: str) -> Any:
     return kind
 
 
-def completed(settings: Settings, n_options: int) -> Settings:
+def completed[Settings: RunSettings](settings: Settings, n_options: int) -> Settings:
     """The settings with the defaults that depend on the learner. OptionPPO gets ``n_options`` unless they say."""
     kind = learner_class(settings.algo)
     if not issubclass(kind, OptionPPO):

@@ -16,7 +16,7 @@ from imitation_oirl.runs.config import values
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.store import files
 from imitation_oirl.runs.store.policy_file import build_policy
-from sb3_options import compat
+from sb3_options import compat, stored_code
 
 _SCHEDULES = ("learning_rate", "lr_schedule", "clip_range", "clip_range_vf", "ent_coef")
 
@@ -53,7 +53,7 @@ def _read_normalizer(path: values.PathLike | None) -> VecNormalize | None:
         return None
     try:
         normalizer = pickle.loads(Path(path).read_bytes())
-    except (pickle.UnpicklingError, EOFError):
+    except pickle.UnpicklingError, EOFError:
         normalizer = None
     if not isinstance(normalizer, VecNormalize):
         raise ValueError(f"{path} is not a file from VecNormalize.save.")
@@ -68,5 +68,5 @@ def _read_policy(path: Path) -> BasePolicy:
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError(f"{path} is not a model that Stable-Baselines3 saved.") from error
     with files.naming_damage(path):
-        data = json_to_data(text, dict.fromkeys(_SCHEDULES))
+        data = json_to_data(text, dict.fromkeys(_SCHEDULES) | stored_code.replacements(path, _SCHEDULES))
         return build_policy(data, compat.load_trusted(io.BytesIO(weights), th.device("cpu")))

@@ -37,7 +37,7 @@ class Evidence(NamedTuple):
     @classmethod
     def of(
         cls, termination_logits: th.Tensor, option_logits: th.Tensor, log_probs: th.Tensor, starts: np.ndarray
-    ) -> "Evidence":
+    ) -> Evidence:
         """From three (T, K) tensors on the CPU, and whether each step is an episode's first."""
         logits, first, largest = termination_logits.double(), starts[:, None], log_probs.double().amax(1, keepdim=True)
         return cls(

@@ -15,7 +15,7 @@ from imitation_oirl.skills.fitting import fit_segmenter
 from imitation_oirl.skills.frames import Timeline
 from imitation_oirl.skills.labelled import LabelledDemos, load_demos_for
 from imitation_oirl.skills.likelihood import flat_actions, log_transitions, policy_input
-from sb3_options import OptionPolicy, batches, compat
+from sb3_options import OptionPolicy, batches
 from sb3_options.distributions import Gaussian
 from sb3_options.option_math import NO_OPTION
 
@@ -39,7 +39,7 @@ class Cloner:
     def __init__(self, policy: OptionPolicy, demos: LabelledDemos, rng: np.random.Generator) -> None:
         demos.check_known_options(policy.n_options)
         self.policy, self.demos, self.rng = policy, demos, rng
-        self.optimizer = th.optim.Adam(policy.parameters(), **compat.FUSED_ADAM)
+        self.optimizer = th.optim.Adam(policy.parameters(), fused=True)
 
     def fit(self, n_updates: int, learning_rate: float = 5e-3) -> list[float]:
         """Runs EM with a falling learning rate. Returns each M-step's mean loss."""

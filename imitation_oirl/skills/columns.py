@@ -25,7 +25,7 @@ class Log(NamedTuple):
     """Each step's skill where it is known, else -1, (T,)."""
 
     @classmethod
-    def of(cls, obs: Any, acts: np.ndarray | None = None, known: np.ndarray | None = None) -> "Log":
+    def of(cls, obs: Any, acts: np.ndarray | None = None, known: np.ndarray | None = None) -> Log:
         """From an array of observations, or a dict of them."""
         parts = {f"obs/{key}": part for key, part in obs.items()} if hasattr(obs, "items") else {"obs": obs}
         n_steps = len(next(iter(parts.values()))) - 1
@@ -37,11 +37,11 @@ class Log(NamedTuple):
         """T."""
         return len(self.known)
 
-    def unlabelled(self) -> "Log":
+    def unlabelled(self) -> Log:
         """Without its known skills."""
         return self._replace(known=np.full(self.n_steps, -1))
 
-    def cut(self, start: int, stop: int) -> "Log":
+    def cut(self, start: int, stop: int) -> Log:
         """The steps from ``start`` to before ``stop``."""
         obs = {key: part[start : stop + 1] for key, part in self.obs.items()}
         return Log(obs, None if self.acts is None else self.acts[start:stop], self.known[start:stop])
@@ -107,7 +107,7 @@ class Encoder:
     basis: np.ndarray
 
     @classmethod
-    def fit(cls, key: str, episodes: Sequence[np.ndarray]) -> "Encoder":
+    def fit(cls, key: str, episodes: Sequence[np.ndarray]) -> Encoder:
         """Chooses by the arrays' shape, type and values."""
         first, nothing = episodes[0], np.zeros(0, int)
         shape, whole = np.array(first.shape[1:], int), first.dtype.kind in "iu"

@@ -107,7 +107,7 @@ class Skills:
                 )
         return logs
 
-    def applied_to(self, demos: Any) -> "Skills":
+    def applied_to(self, demos: Any) -> Skills:
         """The same skills, with the labels and keys of other episodes. Their own labels are not looked at."""
         trajectories = load_logs(demos)
         labels = self.segmenter.label(self.logs(trajectories))

@@ -31,13 +31,13 @@ class Timeline:
         """The largest of the same rows."""
         return functools.reduce(np.maximum, (values[self.shifted(offset)] for offset in range(start, stop)))
 
-    def segments(self, labels: np.ndarray) -> "Timeline":
+    def segments(self, labels: np.ndarray) -> Timeline:
         """The runs of equal labels within the episodes."""
         return Timeline(
             np.diff(np.flatnonzero((np.diff(labels, prepend=0) != 0) | (self.step == 0)), append=len(labels))
         )
 
-    def parts(self, counts: np.ndarray) -> "Timeline":
+    def parts(self, counts: np.ndarray) -> Timeline:
         """Each episode cut into so many equal parts."""
         return self.segments(self.step * counts[self.episode] // self.lengths[self.episode])
 
@@ -85,11 +85,11 @@ class Frames:
         centred = self.values[:, 1:] - self.values[:, 1:].mean(0)
         return centred.T @ centred / len(self)
 
-    def hiding(self, rows: np.ndarray) -> "Frames":
+    def hiding(self, rows: np.ndarray) -> Frames:
         """Without the known skills of the frames that a mask (N,) marks."""
         return dataclasses.replace(self, known=np.where(rows, -1, self.known))
 
-    def take(self, episodes: np.ndarray) -> "Frames":
+    def take(self, episodes: np.ndarray) -> Frames:
         """Some of the episodes, given in rising order."""
         rows = np.isin(self.time.episode, episodes)
         arrays = {name: getattr(self, name)[rows] for name in ("values", "activity", "onset", "sharp", "known")}

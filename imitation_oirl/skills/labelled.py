@@ -62,7 +62,7 @@ class LabelledDemos:
         self._piece_rows = np.flatnonzero((np.arange(len(self)) - self.first_rows[self.episode]) % _PIECE_STEPS == 0)
 
     @classmethod
-    def of(cls, trajectories: Sequence[types.Trajectory]) -> "LabelledDemos":
+    def of(cls, trajectories: Sequence[types.Trajectory]) -> LabelledDemos:
         """Lays trajectories end to end."""
         labels = [(known_options(traj), len(traj)) for traj in trajectories]
         return cls(
@@ -78,7 +78,7 @@ class LabelledDemos:
         """The constructor's arguments."""
         return {name: getattr(self, name) for name in ("obs", "acts", "known", "lengths", "terminal", "has_final_obs")}
 
-    def with_actions(self, acts: np.ndarray) -> "LabelledDemos":
+    def with_actions(self, acts: np.ndarray) -> LabelledDemos:
         """The same episodes with other actions."""
         return LabelledDemos(**self.state_dict() | {"acts": acts})
 
@@ -207,7 +207,9 @@ def infer_options(
             probs = chain.smooth_options(evidence)
             path = chain.sample_path(evidence, generator) if method == "sample" else chain.likeliest_path(evidence)
         cuts = first_rows[1:-1] - first_rows[0]
-        results += map(OptionLabels, np.split(probs.contiguous().numpy(), cuts), np.split(path.numpy(), cuts))
+        results += map(
+            OptionLabels, np.split(probs.contiguous().numpy(), cuts), np.split(path.numpy(), cuts), strict=True
+        )
     return results
 
 

@@ -153,7 +153,7 @@ class Signals:
     sizes: np.ndarray
 
     @classmethod
-    def fit(cls, encoders: Sequence[Encoder], logs: Sequence[Log]) -> "Signals":
+    def fit(cls, encoders: Sequence[Encoder], logs: Sequence[Log]) -> Signals:
         """Measures the scales."""
         episodes = [encode(encoders, log) for log in logs]
         time, states, _, actions = _coarsen(episodes, 1)

@@ -118,7 +118,7 @@ class SwitchingModel:
     skills: np.ndarray
 
     @classmethod
-    def estimate(cls, frames: Frames, modes: np.ndarray, skills: np.ndarray | None = None) -> "SwitchingModel":
+    def estimate(cls, frames: Frames, modes: np.ndarray, skills: np.ndarray | None = None) -> SwitchingModel:
         """From each frame's mode (N,), where -1 is ignored."""
         skills = np.arange(modes.max() + 1) if skills is None else skills
         count, time = len(skills), frames.time

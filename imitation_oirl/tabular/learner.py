@@ -1,7 +1,7 @@
 """What all tabular learners share: the loop, the choice of the best reward, and its export."""
 
 import abc
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from imitation_oirl.tabular.planning import Plan, Planner
 from imitation_oirl.tabular.reward_models import RewardModel
 from imitation_oirl.tabular.reward_net import TabularReward
 from imitation_oirl.tabular.simulation import check_count
-
-LearnerT = TypeVar("LearnerT", bound="TabularLearner")
 
 
 class TabularLearner(abc.ABC):
@@ -33,7 +31,7 @@ class TabularLearner(abc.ABC):
         self._expert = Expert(mdp, demos)
         self._planner = Planner(mdp)
 
-    def train(self: LearnerT, n_iterations: int | None = None) -> LearnerT:
+    def train(self, n_iterations: int | None = None) -> Self:
         """Trains on from where it was, stopping early if the method converges, and returns the learner.
 
         Args:

@@ -64,7 +64,7 @@ class TabularMDP:
         elif observation_space not in (None, self.observation_space):
             raise ValueError(f"observation_space {observation_space} needs `observations`, one for each state.")
 
-    def with_features(self, features: ArrayLike) -> "TabularMDP":
+    def with_features(self, features: ArrayLike) -> TabularMDP:
         """The same dynamics with other (S, d) or (S, A, d) features."""
         other = copy.copy(self)
         other.features = self._checked_features(features)

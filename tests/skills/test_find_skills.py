@@ -57,7 +57,7 @@ def test_a_skill_that_comes_back_keeps_its_number_and_a_pause_is_no_skill():
     logs, truth = tours([[1, 2, 3]] * 8 + [[1, 2, 3, 0, 1, 2, 3]] * 8)
     waits = [np.where(np.arange(len(log)) == 3 + index % 6, 25, 1) for index, log in enumerate(logs)]
     skills = find_skills([log.repeat(wait, 0) for log, wait in zip(logs, waits, strict=True)])
-    assert skills.score(list(map(np.repeat, truth, waits))).accuracy > 0.97
+    assert skills.score(list(map(np.repeat, truth, waits, strict=True))).accuracy > 0.97
 
 
 @pytest.mark.parametrize("actions", [True, False])

@@ -17,7 +17,7 @@ from imitation_oirl.rl.episodes import CutOff, run_policy, without_rewards
 from imitation_oirl.rl.presets import policy_name
 from imitation_oirl.skills import LabelledDemos
 from imitation_oirl.skills.cloning import Cloner
-from sb3_options import OptionPolicy, OptionPPO, batches, compat
+from sb3_options import OptionPolicy, OptionPPO, batches
 from sb3_options.option_math import NO_OPTION
 from sb3_options.spaces import preprocess, start_of
 
@@ -58,7 +58,7 @@ class InverseModel:
         self.net = nn.Sequential(
             *layers, nn.Linear(_WIDTH, spaces.flatdim(space) if self._counts is None else sum(self._counts))
         )
-        self._optimizer = th.optim.Adam(self.net.parameters(), 1e-3, **compat.FUSED_ADAM)
+        self._optimizer = th.optim.Adam(self.net.parameters(), 1e-3, fused=True)
 
     def _moves(self, episodes: LabelledDemos, rows: np.ndarray) -> th.Tensor:
         def state(ahead: int) -> th.Tensor:
@@ -77,7 +77,7 @@ class InverseModel:
             middle, reach = _middle_and_reach(self.action_space)
             return F.smooth_l1_loss(outputs, th.as_tensor((actions - middle) / reach).flatten(1).float(), beta=0.1)
         classes = th.as_tensor(actions - start_of(self.action_space)).reshape(len(actions), -1).long()
-        return th.stack(list(map(F.cross_entropy, outputs.split(self._counts, 1), classes.T))).mean()
+        return th.stack(list(map(F.cross_entropy, outputs.split(self._counts, 1), classes.T, strict=True))).mean()
 
     def fit(self, episodes: Sequence[Trajectory]) -> None:
         """Adds episodes with known actions, and trains on all so far."""

@@ -174,7 +174,7 @@ class Course:
         untrained.switch = untrained.switch if (switch := self.switches[stage]) is None else switch
         return untrained
 
-    def with_cuts(self, inner: Sequence[np.ndarray]) -> "Course":
+    def with_cuts(self, inner: Sequence[np.ndarray]) -> Course:
         """With other boundaries between the stages."""
         cuts = np.column_stack([self.cuts[:, 0], *inner, self.cuts[:, -1]])
         return dataclasses.replace(self, cuts=np.maximum.accumulate(np.minimum(cuts, cuts[:, -1:]), 1))

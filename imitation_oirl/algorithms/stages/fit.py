@@ -151,7 +151,8 @@ def fit_weights(stage: Stage, groups: Sequence[Examples]) -> None:
     bounds = [*((float(low), None) for low in stage.floor[usable]), (None, None)]
     found, prices = np.append(stage.weights[usable], stage.bias).astype(float), _SPARSITY * stage.price[usable].numpy()
     for reweighted in (False, True):
-        arguments = rows.numpy(), weights.numpy(), np.append(prices * (2 / (1 + found[:-1]) if reweighted else 1), 0)
+        asked = prices * (2 / (1 + found[:-1]) if reweighted else 1)
+        arguments = rows.numpy(), weights.numpy(), np.append(asked, np.zeros(1))
         found = optimize.minimize(
             logistic_loss, found, arguments, "L-BFGS-B", jac=True, bounds=bounds, options={"maxiter": 60}
         ).x
@@ -168,7 +169,7 @@ def near_misses(stage: Stage, done: th.Tensor, rng: np.random.Generator) -> Exam
     kept = stage.floor[2 * size :].nonzero()[:, 0]
     if not len(kept):
         return Examples(done[:0], -1, 1.0)
-    missed, terms = done.clone(), kept[rng.integers(len(kept), size=len(done))]
+    missed, terms = done.clone(), kept[th.from_numpy(rng.integers(len(kept), size=len(done)))]
     offsets = (_NEAR_MISS * stage.tolerance).clamp(min=LEAST_MISS)
     missed[th.arange(len(done)), 2 * size + terms] = -distances(offsets, stage.tolerance)[terms]
     return Examples(missed, -1, 1.0)

@@ -56,7 +56,7 @@ class Verdict:
         return {name: x.tolist() if isinstance(x, np.ndarray) else x for name, x in vars(self).items()}
 
     @staticmethod
-    def of(fields: Mapping[str, Any]) -> "Verdict":
+    def of(fields: Mapping[str, Any]) -> Verdict:
         """From ``as_dict``."""
         if "success" not in fields:
             return Verdict(fields["verdict"], fields["reasons"], fields["cause"])

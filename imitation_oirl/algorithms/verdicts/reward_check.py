@@ -71,7 +71,7 @@ def wrong_behaviours(examiner: Examiner, demos: Sequence[Trajectory]) -> Iterato
         return
     yield "stopping short", retimed(lambda steps, way: np.minimum(steps, way // 2))
     yield "going backwards", retimed(lambda steps, way: np.maximum(way - steps, 0))
-    yield "going to another episode's goal", list(map(with_another_goal, demos, [*demos[1:], demos[0]]))
+    yield "going to another episode's goal", list(map(with_another_goal, demos, [*demos[1:], demos[0]], strict=True))
     if isinstance(reward, StagedReward):
         stages = [reward.locate(demo.obs)[1] for demo in demos]
         for stage in range(reward.n_heads - 1):

@@ -5,7 +5,7 @@ import inspect
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
@@ -17,8 +17,6 @@ from imitation_oirl.runs.config import values, yaml_text
 from imitation_oirl.runs.config.values import Count
 from imitation_oirl.runs.store import files, imports
 from imitation_oirl.runs.store.files import naming_damage
-
-SelfSettings = TypeVar("SelfSettings", bound="EnvSettings")
 
 Preset = Literal["default", "thesis"]
 Seed = Annotated[int, pydantic.Field(ge=0, le=2**31 - 1)]
@@ -66,7 +64,7 @@ class EnvSettings(Checked):
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
-    def of(cls: type[SelfSettings], given: Mapping[str, Any]) -> SelfSettings:
+    def of(cls, given: Mapping[str, Any]) -> Self:
         """Checks names and types, and fills in the defaults."""
         values.check_names(given, cls.names(), "setting")
         if given.get("env") is None:

@@ -16,7 +16,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 import pydantic
 
@@ -39,8 +39,6 @@ LISTED = (SETTINGS, DEMOS, REWARD, POLICY, METRICS, TRAINER, MODEL, NORMALIZER, 
 TENSORBOARD = "tensorboard"
 LOCK, STAGED, COMMITTED = ".lock", ".staged", ".committed"
 
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 _BLOCK = 2**20
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, ImportError, UserWarning),
@@ -90,11 +88,11 @@ def locate(folder: Path, name: str) -> Path:
     return waiting if waiting.exists() else folder / name
 
 
-def retrying(read: Callable[_P, _T]) -> Callable[_P, _T]:
+def retrying[**P, T](read: Callable[P, T]) -> Callable[P, T]:
     """Has a reader start again if a running run has moved a file into place just after ``locate`` found it."""
 
     @functools.wraps(read)
-    def retried(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+    def retried(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return read(*args, **kwargs)
         except FileNotFoundError as error:
@@ -117,7 +115,7 @@ def read_status(folder: Path) -> dict[str, Any]:
         known, newer = status["format"] == FORMAT, status["version"] > FORMAT_VERSION
         if not newer:
             status |= _Status.model_validate(status).model_dump()
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         known = False
     if not known:
         raise ValueError(f"{folder} is not a run: its {STATUS} is damaged, or belongs to another program.")

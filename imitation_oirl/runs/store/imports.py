@@ -72,7 +72,7 @@ def _mark(module: str) -> Path | None:
     try:
         spec = importlib.util.find_spec(module.partition(".")[0])
         state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-    except (ValueError, RuntimeError):  # Such as for __main__, or without a home folder.
+    except ValueError, RuntimeError:  # Such as for __main__, or without a home folder.
         return None
     if spec is None:
         return None

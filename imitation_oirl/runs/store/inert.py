@@ -27,7 +27,7 @@ class Inert:
     args: tuple[Any, ...]
     state: Any = None
 
-    def __new__(cls, *args: Any, **_: Any) -> "Inert":
+    def __new__(cls, *args: Any, **_: Any) -> Inert:
         self = super().__new__(cls)
         self.args = args
         return self
@@ -35,7 +35,7 @@ class Inert:
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
-    def __call__(self, *args: Any) -> "Inert":
+    def __call__(self, *args: Any) -> Inert:
         return Inert(*args)
 
     def __setitem__(self, key: Any, value: Any) -> None:

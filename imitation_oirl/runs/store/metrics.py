@@ -27,7 +27,7 @@ def _rows(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
             try:
                 row = _ROW.validate_json(line)
                 yield line, row | {"step": int(row["step"])}
-            except (ValueError, KeyError, OverflowError):
+            except ValueError, KeyError, OverflowError:
                 raise ValueError(f"{path} is damaged: line {number} is not a row of metrics.") from None
 
 

@@ -57,7 +57,7 @@ def is_whole(path: Path, status: Mapping[str, Any], read: bool) -> bool:
                     return all(pickletools.genops(file))
             with zipfile.ZipFile(path) as archive:  # A cut one may end in a zip file that it holds.
                 return archive.infolist()[0].header_offset == 0 and not (read and archive.testzip())
-    except (ValueError, OSError):
+    except ValueError, OSError:
         return False
 
 

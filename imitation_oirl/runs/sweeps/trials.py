@@ -63,7 +63,7 @@ class Plan(Checked):
             raise ValueError("Give the seeds as seeds (--seeds). A transfer takes the seed of its source.")
 
     @classmethod
-    def taken_from(cls, given: dict[str, Any]) -> "Plan":
+    def taken_from(cls, given: dict[str, Any]) -> Plan:
         """Removes its fields from the settings, which leaves those of training."""
         names = [field.name for field in dataclasses.fields(cls)]
         values.check_names(given, [*names, *TrainSettings.names()], "setting")

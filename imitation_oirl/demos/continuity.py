@@ -1,7 +1,5 @@
 """The check that every source gets: do the rows of each episode look like steps of one system?"""
 
-from typing import Any
-
 import numpy as np
 
 from imitation_oirl.demos.alignment import check_alignment
@@ -44,8 +42,7 @@ def _interleaved_copies(episode: Episode) -> int | None:
     """Returns the lag at which most columns change far less than from one row to the next, if there is one."""
     states = state_table(part[:2048] for part in episode.recorded_obs()).astype(float)
     lags = range(1, min(_MOST_COPIES, len(states) // 16) + 1)
-    per_lag = [((states[lag:] - states[:-lag]) ** 2).mean(axis=0) for lag in lags]
-    changes: Any = np.array(per_lag)
+    changes = np.array([np.square(states[lag:] - states[:-lag]).mean(axis=0) for lag in lags])
     if len(changes) < 2 or (moving := changes.min(axis=0) > 0).sum() < 2:
         return None
     ratios = np.quantile(changes[:, moving] / changes[0, moving], 0.75, axis=1)

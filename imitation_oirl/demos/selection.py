@@ -20,8 +20,7 @@ def choose(episodes: list[Episode], select: Selection | None, reading: Reading) 
         )
         return episodes
     several = isinstance(select, list | tuple) and select and all(isinstance(part, str) for part in select)
-    matches = [_matches(episodes, part) for part in (select if several else [select])]  # type: ignore[union-attr]
-    keep = np.stack(matches).all(axis=0)
+    keep = np.all([_matches(episodes, part) for part in (select if several else [select])], axis=0)  # type: ignore[union-attr]
     if not keep.any():
         raise ValueError(f"{episodes[0].source}: none of the {len(episodes):,} episodes matches select={select!r}.")
     how = repr(select) if several or isinstance(select, str) else "position"

@@ -75,7 +75,7 @@ def time_comes_first(obs: np.ndarray) -> bool:
 def _drift(table: np.ndarray) -> np.ndarray:
     """How many times further apart each moving column is at a long lag than at a lag of 1. Unrelated rows give 1."""
     lags = (1, 4, max(4, len(table) // 4))
-    near, *far = (((table[lag:] - table[:-lag]) ** 2).mean(axis=(0, 1)) for lag in lags)
+    near, *far = (np.square(table[lag:] - table[:-lag]).mean(axis=(0, 1)) for lag in lags)
     return np.max(far, axis=0)[near > 0] / near[near > 0] if near.any() else np.ones(1)
 
 

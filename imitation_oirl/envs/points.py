@@ -46,7 +46,7 @@ class PickPlaceEnv(gym.Env):
         was_open = self._state[3] >= _GRIP
         self._state[3] = gap = min(max(self._state[3] + 0.35 * action[3], 0.0), 1.0)
         reach = _length(self.hand - self.block)
-        self.holding = bool(gap < _GRIP and (self.holding or (was_open and reach < _NEAR)))
+        self.holding = gap < _GRIP and (self.holding or (was_open and reach < _NEAR))
         if self.holding:
             self.block[:], reach = self.hand, 0.0
         else:

@@ -46,7 +46,7 @@ def find_strays(episodes: Sequence[th.Tensor], has_goals: bool) -> np.ndarray:
         return np.zeros(len(episodes), bool)
     low, high = states.aminmax(dim=0)
     is_flag, ranges = ((states == low) | (states == high)).all(0), high - low
-    earlier = th.stack([x[np.linspace(min(1, len(x) - 2), (len(x) - 1) // 2, 4, dtype=int).tolist()] for x in episodes])
+    earlier = th.stack([x[np.linspace(min(1, len(x) - 2), (len(x) - 1) // 2, 4).astype(int)] for x in episodes])
     if has_goals:  # A crash stops a lander as dead as a landing does, so measurements count from just before.
         ends = th.stack([x[-1].where(is_flag | (x == x.round()).all(0), x[-2]) for x in episodes])
     else:

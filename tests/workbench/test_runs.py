@@ -91,7 +91,7 @@ def test_a_run_is_what_the_library_would_have_learned(demos):
     steps = demos[0].obs[:-1], demos[0].acts, demos[0].obs[1:], np.zeros(200, bool)
     np.testing.assert_array_equal(run.reward().predict_processed(*steps), trainer.reward_test.predict_processed(*steps))
     assert (run.kind, run.steps, run.finished) == ("train", 2048, True)
-    assert run.status["versions"]["torch"] == th.__version__
+    assert run.status["versions"]["torch"] in (th.__version__, th.__version__.partition("+")[0])
 
 
 def test_a_transfer_is_new_learner_and_its_model_brings_the_normaliser(source):

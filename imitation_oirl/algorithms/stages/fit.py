@@ -38,7 +38,7 @@ def rms(values: th.Tensor) -> th.Tensor:
 
 
 def _spread(values: th.Tensor) -> th.Tensor:
-    return values.std(0, correction=0)
+    return values.std(0, correction=0) if values.shape[1] else values.new_zeros(0)  # std warns without columns.
 
 
 def correlations(first: th.Tensor, second: th.Tensor) -> th.Tensor:

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "oirl.md")
 NOT_RUN = "not run"
 THRESHOLDS_SET_ON = ("PickPlace", "PointGoal", "Lander", "Hopper", "DoorKey", "BigAntMaze", "BigAnt", "AmputatedAnt")
-THRESHOLDS_SET_ON += ("MetaWorldButton",)
+THRESHOLDS_SET_ON += ("MetaWorldButton", "MetaWorldWindow")
 
 
 def markdown(header, rows):

@@ -126,6 +126,20 @@ def test_a_tilt_that_grows_with_the_way_to_the_goal_is_no_achievement():
     assert [True, False, True] in asked and [False, True, True] not in asked
 
 
+@pytest.mark.parametrize(("last_height", "is_asked"), [(1.0, False), (7.0, True)])
+def test_withdrawing_a_hand_is_an_achievement_but_its_drift_is_not(last_height, is_asked):
+    rng, steps, episodes = np.random.default_rng(0), np.arange(101), []
+    for goal in rng.uniform(-1, 1, 40):
+        height = np.interp(steps, [0, 15, 30, 55, 75], [3, 10, 0, 0, last_height]) + rng.normal(0, 0.01, 101)
+        window = np.interp(steps, [30, 40], [rng.uniform(2, 4), goal])
+        episodes.append(th.tensor(np.c_[height, window, 0 * steps + goal], dtype=th.float32))
+    course = single_stage(episodes, th.ones(3, dtype=th.bool), False, rng)
+    aimless = th.stack([states[0] for states in episodes])
+    course = dataclasses.replace(course, aimless=aimless, aimless_moves=0.1 * th.randn(40, 3) * th.tensor([1, 0, 0]))
+    asked = (achievements(course, course.untrained(0, rng))["mix"] != 0).T.tolist()
+    assert [False, True, True] in asked and ([True, False, False] in asked) == is_asked
+
+
 @pytest.mark.parametrize("unit", [1.0, 100.0, -0.1])
 def test_the_relation_is_found_in_any_unit(unit):
     mix = related_pairs(*placed(0, unit), th.ones(3, dtype=th.bool))

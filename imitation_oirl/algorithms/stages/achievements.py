@@ -13,9 +13,15 @@ _PRICE_OF_A_POSE = 30.0
 
 
 def achievements(course: Course, last: Stage) -> dict[str, th.Tensor]:
-    """The terms that the expert brings far nearer than they were, and how far off each may be left."""
-    kept = (last.sharpness > SHARP) & ~_means(course, last) & ~_by_products(course, last)
-    return {"mix": last.mix[:, kept], "center": last.center[kept], "limit": _limits(course, last)[kept]}
+    """The terms that the expert brings far nearer than they were, and how far off each may be left.
+
+    A body that drifts a little once the objects are in place, for how far it has come, achieves nothing by it.
+    """
+    limits = _limits(course, last)
+    furthest = th.stack([last.terms(states).abs().amax(0) for states in course.episodes()]).median(0).values
+    means = _means(course, last, limits.maximum(SHARE_OF_THE_WAY * furthest))
+    kept = (last.sharpness > SHARP) & ~means & ~_by_products(course, last)
+    return {"mix": last.mix[:, kept], "center": last.center[kept], "limit": limits[kept]}
 
 
 def waive_poses(course: Course, last: Stage) -> None:
@@ -26,7 +32,7 @@ def waive_poses(course: Course, last: Stage) -> None:
     """
     of_moved = (last.mix[course.objects & course.continuous & ~course.fixed] != 0).any(0)
     if (of_moved & _of_objects(course, last)).any():
-        is_pose = ((_means(course, last) & ~of_moved) | _by_products(course, last)).repeat(3)
+        is_pose = ((_means(course, last, _limits(course, last)) & ~of_moved) | _by_products(course, last)).repeat(3)
         last.floor[is_pose], last.weights[is_pose] = 0, 0
         last.price[is_pose] *= _PRICE_OF_A_POSE
 
@@ -52,11 +58,11 @@ def _by_products(course: Course, last: Stage) -> th.Tensor:
     return ((by_goal > SHARP) & (by_goal < sharpest / 2)).any(0)
 
 
-def _means(course: Course, last: Stage) -> th.Tensor:
+def _means(course: Course, last: Stage, limits: th.Tensor) -> th.Tensor:
     """Which terms are only the expert's way of moving some objects, so that another body may do without them.
 
     What the expert has finished with its own body soon after the objects have arrived, such as its grip, was a means.
-    What it does later is part of the task.
+    What it does later, by more than the ``limits``, is part of the task.
     """
     of_objects = _of_objects(course, last)
     if not of_objects.any():
@@ -66,4 +72,4 @@ def _means(course: Course, last: Stage) -> th.Tensor:
     by_then = th.stack(
         [own[min(int(_SOON_AFTER * best_cut(x)), len(x) - 1)] for own, x in zip(terms, arrived, strict=True)]
     )
-    return ~of_objects & (by_then.median(0).values < _limits(course, last))
+    return ~of_objects & (by_then.median(0).values < limits)

@@ -268,11 +268,12 @@ def test_a_gaits_speed_earns_nothing_halfway_to_the_postures_at_which_it_termina
     save_reward(learned(make_venv("oirl/Hopper-v0", 16, 0), demos, 22_000).reward_test, tmp_path / "reward.npz")
     reward = load_reward(tmp_path / "reward.npz")
     brinks = reward.heads.falls[1]
-    assert 0.2 <= brinks[1, 1] < 0.22 and brinks[:, 2:].isinf().all()  # Hopper terminates beyond an angle of 0.2.
+    # Hopper terminates beyond an angle of 0.2. In so short a run it is only sure to fall backwards.
+    assert -0.22 < brinks[0, 1] <= -0.2 and brinks[1, 1] >= 0.2 and brinks[:, 2:].isinf().all()
     striding = max(demos, key=len).obs[200:]
-    diving, taller = striding.copy(), striding.copy()
-    diving[:, 1], taller[:, 0] = 0.15, taller[:, 0] + 1
-    levels = [reward.locate(obs)[0].mean() for obs in (striding, taller, diving)]
+    toppling, taller = striding.copy(), striding.copy()
+    toppling[:, 1], taller[:, 0] = -0.15, taller[:, 0] + 1
+    levels = [reward.locate(obs)[0].mean() for obs in (striding, taller, toppling)]
     assert levels == pytest.approx([1, 1, 0], abs=0.1)
 
 

@@ -157,7 +157,7 @@ def test_training_ends_with_the_verdict_of_a_cold_scout(capsys):
     generator = OptionPPO("MlpPolicy", venv, n_steps=128, batch_size=512, n_epochs=1, seed=0)
     trainer = OIRL(venv, expert_demos(POINT), gen_algo=generator, recipe=Recipe(cloning_updates=50, scout_kwargs=QUICK))
     assert trainer.verdict.verdict == "unsure"
-    trainer.train(65_000)
+    trainer.train(130_000)
     assert capsys.readouterr().err.endswith(f"{trainer.verdict}\n")
     trainer.save("trainer")
     assert OIRL.load("trainer", venv).verdict == trainer.verdict

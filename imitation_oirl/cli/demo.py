@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from imitation_oirl.algorithms import OIRL
 from imitation_oirl.atomic import check_writable
+from imitation_oirl.cli import flags
 from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos
 from imitation_oirl.rewards import StagedReward
@@ -23,7 +24,7 @@ SOURCE, TARGET = "oirl/PickPlace-v0", "oirl/PickPlace-Changed-v0"
 _N_ENVS, _N_EPISODES, _N_DRAWN = 16, 100, 8
 
 
-def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(subparsers: flags.Subparsers) -> None:
     """Registers the subcommand."""
     parser = subparsers.add_parser(
         "demo",

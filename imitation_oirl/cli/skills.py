@@ -80,9 +80,8 @@ def _read(args: argparse.Namespace, keywords: dict[str, Any]) -> tuple[list[Traj
         names = keywords.get("names", {})
         trajectories = load_logs(args.demos, **keywords | {"names": names | {"options": args.truth}})
         truth, known = _labels_of(trajectories), _labels_of(load_logs(args.demos, **keywords))
-        same = all(
-            map(np.array_equal, truth, known, strict=True)
-        )  # The key has one of the usual names for known skills.
+        # They are the same if the key has one of the usual names for known skills.
+        same = all(map(np.array_equal, truth, known, strict=True))
         trajectories = with_labels(trajectories, [None] * len(truth) if same else known)
     if args.labels:
         trajectories = with_labels(trajectories, skill_tables.read_table(args.labels, trajectories, encoding))

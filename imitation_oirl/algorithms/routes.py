@@ -37,6 +37,11 @@ class _Path(NamedTuple):
     def rates(self) -> th.Tensor:
         return self.points.diff(dim=0) / self.times.diff()[:, None]
 
+    @property
+    def marks(self) -> th.Tensor:
+        """The points at its start and after each tenth, (11, columns)."""
+        return self.points[th.linspace(0, len(self.times) - 1, 11).long()]
+
     def until_arrival(self) -> _Path:
         """Without the wait at the end: up to the first point that is as near as the last tenth usually is."""
         tail = slice(-1 - len(self.times) // 10, None)
@@ -92,17 +97,21 @@ def _errors(paths: list[_Path]) -> th.Tensor:
 
 def _share_a_detour(paths: list[_Path]) -> bool:
     """Whether the episodes all go one way, and that way is clearly longer than a straight line."""
-    marks = th.stack([path.points[th.linspace(0, len(path.times) - 1, 11).long()] for path in paths])
+    marks = th.stack([path.marks for path in paths])
     usual = marks.median(0).values
     length, scatter = usual.diff(dim=0).norm(dim=1).sum(), (marks - usual).norm(dim=2).median(0).values.max()
     return bool(length > _LEAST_WINDING * (usual[-1] - usual[0]).norm() and scatter < _MOST_SCATTER * length)
 
 
-def _ends_follow_a_goal(paths: list[_Path]) -> bool:
-    """Whether some column keeps one value through each episode, and that value tells where the episode ends."""
+def _follow_a_goal(paths: list[_Path], places: list[int]) -> bool:
+    """Whether some column keeps one value through each episode, and that value tells where the episode goes or ends.
+
+    The ends alone may not show it: a door that stands somewhere else each time is opened more or less far.
+    """
     is_fixed = th.stack([(path.points[1:] == path.points[-1]).all(0) for path in paths]).all(0)
-    ends = th.stack([path.points[-1] for path in paths])
-    return bool((correlations(ends[:, is_fixed], ends[:, ~is_fixed]).abs() > _FOLLOWS).any())
+    marks = th.stack([path.marks for path in paths])
+    whereabouts = th.cat([marks[:, 1:, places].flatten(1), marks[:, -1, ~is_fixed]], 1)
+    return bool((correlations(marks[:, -1, is_fixed], whereabouts).abs() > _FOLLOWS).any())
 
 
 def _most_telling(paths: list[_Path], candidates: list[int]) -> list[int]:
@@ -174,7 +183,7 @@ def find_route(demos: LabelledDemos, net: LearnedRewardNet, weight: float) -> Pr
         paths.append(_Path(points, th.tensor(steps - steps[-1], dtype=th.float32)))
 
     places = _steady_columns(paths, allowed)
-    if not places or _ends_follow_a_goal(paths):
+    if not places or _follow_a_goal(paths, places):
         return None
     route = _fit(paths, _most_telling(paths, places), has_goals, weight)
     return route and route.to(net.device)

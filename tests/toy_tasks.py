@@ -116,7 +116,7 @@ def random_demos(make_env, n_episodes=8, seed=0):
 
 
 def small_generator(venv, kind=OptionPPO, **kwargs):
-    settings = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "seed": 0, "device": "cpu", **kwargs}
+    settings = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "seed": 0, **kwargs}
     return kind(settings.pop("policy", policy_name(venv.observation_space)), venv, **settings)
 
 

@@ -92,7 +92,7 @@ def cloned_airl(venv: VecEnv, demos: Sequence[Trajectory], seed: int) -> AIRL:
     optimizer = th.optim.Adam(policy.parameters(), 1e-3)
     policy.set_training_mode(True)
     for rows in rng.integers(len(joined), size=(Recipe.cloning_updates, 256)):
-        obs, actions = (th.as_tensor(x) for x in (joined.observations(rows), joined.acts[rows]))
+        obs, actions = (th.as_tensor(x, device=policy.device) for x in (joined.observations(rows), joined.acts[rows]))
         optimizer.zero_grad()
         (-policy.evaluate_actions(obs, actions)[1].mean()).backward()
         optimizer.step()

@@ -169,6 +169,11 @@ class LearnedRewardNet(reward_nets.RewardNet):
         return self.heads.spec
 
     @property
+    def device(self) -> th.device:
+        """imitation's looks for a parameter, and stages have only buffers."""
+        return self.heads.encoder.mean.device
+
+    @property
     def user_nets(self) -> list[reward_nets.RewardNet]:
         """One unshaped net of the user's per member, or none."""
         return []
@@ -183,8 +188,7 @@ class LearnedRewardNet(reward_nets.RewardNet):
         return action if self.uses_actions else no_actions(self.action_space, len(action))
 
     def _prepare(self, batch: Any, space: spaces.Space) -> Any:
-        device = self.heads.encoder.mean.device
-        tensors = batches.map_obs(lambda array: util.safe_to_tensor(array).to(device), plain(batch))
+        tensors = batches.map_obs(lambda array: util.safe_to_tensor(array).to(self.device), plain(batch))
         return preprocess(tensors, space, self.normalize_images)
 
     def prepare_obs(self, obs: Any) -> Any:

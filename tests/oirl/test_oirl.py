@@ -228,7 +228,7 @@ def test_option_gan_mixes_its_policy_by_the_discriminators_gate():
         th.testing.assert_close(policy.get_distribution(rows[0]).distribution.mean, (means * gate[:, None]).sum(-1))
         logits = (gate * (parts.shared[0, :, None] + parts.residuals[0])).sum(-1)
     assert gate.std() > 0
-    np.testing.assert_allclose(trainer.reward_test.predict_processed(*steps), logits.sigmoid(), atol=1e-6)
+    np.testing.assert_allclose(trainer.reward_test.predict_processed(*steps), logits.sigmoid().cpu(), atol=1e-6)
     trainer.save("trainer")
     np.testing.assert_array_equal(
         OptionGAN.load("trainer", venv).reward_test.predict(*steps), trainer.reward_test.predict(*steps)

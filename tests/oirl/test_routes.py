@@ -107,14 +107,15 @@ def test_a_route_must_be_a_detour_that_other_episodes_share():
     assert route_of([walk([(0, 0), rng.uniform(-16, 16, 2)], rng) for _ in range(50)]) is None
 
 
-@pytest.mark.parametrize("sets_the_end", [True, False])
-def test_a_detour_to_a_goal_that_moves_is_no_route(sets_the_end):
+@pytest.mark.parametrize("moved", [[0, 0, 0, 1], [0, 1, 1, 0]], ids=["the end", "the way"])
+@pytest.mark.parametrize("is_observed", [True, False])
+def test_a_detour_that_moves_with_a_goal_is_no_route(moved, is_observed):
     rng, demos = np.random.default_rng(0), []
     for shift in np.linspace(-1.5, 1.5, 20):
-        obs = (demo := walk([*U_TURN[:-1], np.add(U_TURN[-1], (shift, 0))], rng)).obs.copy()
-        obs[:, 4] = shift if sets_the_end else rng.normal()
+        obs = (demo := walk(U_TURN + np.outer(moved, (shift, 0)), rng)).obs.copy()
+        obs[:, 4] = shift if is_observed else rng.normal()
         demos.append(Trajectory(obs, demo.acts, None, False))
-    assert (route_of(demos) is None) == sets_the_end
+    assert (route_of(demos) is None) == is_observed
 
 
 def test_a_lander_has_no_route():
@@ -149,8 +150,10 @@ def test_every_way_of_paying_agrees_and_survives_files(family):
     np.testing.assert_allclose(
         trainer.reward_train.predict(*steps), trainer.reward_train.shaped_rewards(*steps), atol=1e-3
     )
-    for reward in (load_reward("reward"), OIRL.load("trainer", make_vec_env(Field, 2)).reward_test):
+    loaded = load_reward("reward", device=trainer.gen_algo.device)
+    for reward in (loaded, OIRL.load("trainer", make_vec_env(Field, 2)).reward_test):
         np.testing.assert_array_equal(reward.predict_processed(*steps), expected)
+    assert loaded.to("meta").device.type == "meta"
 
 
 def test_an_untrained_policy_earns_nothing_on_average():

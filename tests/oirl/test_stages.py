@@ -339,7 +339,7 @@ def test_no_stage_of_a_task_that_comes_to_rest_asks_for_a_speed_or_magnifies_wha
     size = make().observation_space.shape[0] // 2
     script = SCRIPTS["oirl/PickPlace-v0"]
     demos = scripted_demos(make(), lambda env, obs, rng: script(env, obs[:size], rng), 30, 0)[0]
-    heads = learned(make_vec_env(make, 16, seed=0), demos, 12_000).reward_test.heads
+    heads = learned(make_vec_env(make, 16, seed=0), demos, 12_000).reward_test.heads.cpu()
     hand = [index for index, name in enumerate(make().unwrapped.columns) if name.startswith("hand")]
     states = th.tensor(np.concatenate([demo.obs for demo in demos]))
     assert len(heads.stages) > 1

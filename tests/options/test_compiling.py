@@ -23,7 +23,8 @@ CUSTOM = {"features_extractor_class": Normalized, "optimizer_class": th.optim.RM
 
 def trained(**kwargs):
     schedules = {"learning_rate": lambda left: 1e-3 * (left + 0.1), "clip_range": lambda left: 0.02 + 0.1 * left}
-    return small_generator(make_vec_env(Noise, 2, seed=0), n_steps=20, n_epochs=3, **schedules, **kwargs).learn(160)
+    venv = make_vec_env(Noise, 2, seed=0)
+    return small_generator(venv, n_steps=20, n_epochs=3, device="cpu", **schedules, **kwargs).learn(160)
 
 
 @needs_compiler
@@ -42,7 +43,7 @@ def test_compiled_and_eager_give_the_same_numbers(policy_kwargs):
     again = trained(compile=True, policy_kwargs=policy_kwargs)
     np.testing.assert_array_equal(again.policy.parameters_to_vector(), compiled.policy.parameters_to_vector())
     compiled.save("model")
-    th.testing.assert_close(OptionPPO.load("model").policy.state_dict(), compiled.policy.state_dict())
+    th.testing.assert_close(OptionPPO.load("model", device="cpu").policy.state_dict(), compiled.policy.state_dict())
 
 
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch")

@@ -102,6 +102,7 @@ def test_advantages_equal_exact_values_on_a_small_mdp():
         n_options=2,
         seed=0,
         policy_kwargs={"net_arch": []},
+        device="cpu",
     )
     policy = model.policy
     with th.no_grad():

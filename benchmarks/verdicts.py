@@ -33,7 +33,7 @@ def policies(out, tasks):
             default = [
                 x.folder(path) for x in suite.jobs if x.keys[0][::2] == job.keys[0][::2] and x.method in DEFAULTS
             ]
-            for row in runner.rows_of([job], path) if default and default[0].exists() else ():
+            for row in runner.rows_of([job], path) if default else ():
                 if (job.folder(path) / row["task"] / EPISODES).exists() and (not tasks or row["task"] in tasks):
                     yield (suite, path), job.run.func.__self__, row, job.folder(path), default[0]
 
@@ -58,6 +58,8 @@ def note(row, truth, source, episodes):
 def measure_judge(out, tasks):
     for suite, protocol, row, folder, default in policies(out, tasks):
         task, seed, source = row["task"], row["seed"], default / SOURCE_RUN
+        if not source.exists():
+            continue
         if not results_file.has("verdicts", task=task, method=row["method"], seed=seed):
             note(row, true_score(*suite, protocol, row), source, folder / task / EPISODES)
         for method, fraction in FRACTIONS.items() if folder == default else ():

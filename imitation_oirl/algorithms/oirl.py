@@ -48,7 +48,8 @@ class OIRL(OptionTrainer):
     _batch_options: th.Tensor | None = None
 
     def _default_generator(self) -> BaseAlgorithm:
-        return OptionPPO(**presets.generator_settings(self.venv))
+        device = presets.default_device(self.venv.observation_space)
+        return OptionPPO(**presets.generator_settings(self.venv), device=device)
 
     def _read(self, demonstrations: Any) -> list[Trajectory]:
         return load_demos(demonstrations, self._raw_venv, require_actions=None)

@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
     venv = make_venv(SOURCE, _N_ENVS, args.seed)
     demos = expert_demos(SOURCE, seed=args.seed)
     print(f"1/2 Learning stages and a reward from {len(demos)} demonstrations on {SOURCE}", flush=True)
-    trainer = OIRL(venv, demos, gen_algo=OptionPPO(**generator_settings(venv), seed=args.seed))
+    trainer = OIRL(venv, demos, gen_algo=OptionPPO(**generator_settings(venv), seed=args.seed, device="cpu"))
     trainer.train(args.reward_steps)
     reward = cast(StagedReward, trainer.reward_test)
 

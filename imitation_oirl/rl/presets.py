@@ -34,6 +34,12 @@ def is_vector(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and policy_name(space) == "MlpPolicy"
 
 
+def default_device(space: Any) -> str:
+    """A GPU is for convolutions. PPO's small dense networks take longer there than on one core."""
+    parts = space.values() if isinstance(space, spaces.Dict) else [space]
+    return "auto" if any(policy_name(part) == "CnnPolicy" for part in parts) else "cpu"
+
+
 def generator_settings(venv: VecEnv) -> dict[str, Any]:
     """The arguments, for OptionPPO or PPO, of the generator that OIRL builds when it is given none."""
     n_steps = 256 * max(1, 8 // venv.num_envs) if venv.num_envs % 2 else 128 * max(1, 16 // venv.num_envs)
@@ -87,6 +93,7 @@ def learner_settings(venv: VecEnv, **changes: Any) -> dict[str, Any]:
     discrete = not isinstance(venv.action_space, spaces.Box)
     settings: dict[str, Any] = {
         "n_options": 1,
+        "device": default_device(venv.observation_space),
         "n_steps": max(32, 2 ** round(math.log2(steps)) // venv.num_envs),
         "n_epochs": 4 if grid else 8,
         "learning_rate": _late_falling_rate if discrete else _falling_rate,

@@ -26,7 +26,7 @@ from imitation_oirl.runs.config.settings import (
     TransferSettings,
     read_settings,
 )
-from imitation_oirl.runs.learners import learner_class
+from imitation_oirl.runs.learners import device_for, learner_class
 from imitation_oirl.runs.store import files, policy_file, version1
 from imitation_oirl.runs.store.metrics import read_metrics
 from sb3_options import stored_code
@@ -187,7 +187,7 @@ class Run:
             raise ValueError(f"{self.path} is no training run, so it has a model but no trainer.")
         venv = venv or environments.make_venv(self.settings, self.settings.n_envs, self.settings.seed)
         with self.unpickling(files.TRAINER) as path:
-            return OIRL.load(path, venv, device=device)
+            return OIRL.load(path, venv, device=device_for(learner_class(self.settings.algo), venv, device))
 
     def model(self, device: str = "auto", venv: VecEnv | None = None) -> BaseAlgorithm:
         """Its SB3 model, on one copy of the environment. Given a ``venv``, it is ready to go on training there.
@@ -202,6 +202,7 @@ class Run:
             if venv is None:
                 normalizer.training = normalizer.norm_reward = False
         kind = learner_class(self.settings.algo)
+        device = device_for(kind, env, device)
         with self.unpickling(files.MODEL) as path:
             model = kind.load(path, device=device, custom_objects=stored_code.replacements(path), n_envs=env.num_envs)
         adopt_bounds(model, env)

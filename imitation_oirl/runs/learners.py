@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from imitation_oirl.algorithms import Recipe
 from imitation_oirl.rewards import ExportedReward, with_reward
 from imitation_oirl.rl.learner import new_learner
-from imitation_oirl.rl.presets import generator_settings, learner_settings, policy_name
+from imitation_oirl.rl.presets import default_device, generator_settings, learner_settings, policy_name
 from imitation_oirl.runs.config import values
 from imitation_oirl.runs.config.settings import RunSettings, TrainSettings
 from imitation_oirl.runs.store import imports
@@ -105,11 +105,16 @@ def check_device(settings: RunSettings) -> None:
         raise ValueError(f"Cannot use the device {settings.device!r}: " + str(error).partition("\n")[0]) from error
 
 
+def device_for(kind: Any, venv: VecEnv, asked: str) -> str:
+    """The device that was ``asked`` for. For an on-policy learner, ``auto`` is the ``default_device``."""
+    return default_device(venv.observation_space) if asked == "auto" and issubclass(kind, OnPolicyAlgorithm) else asked
+
+
 def _arguments(kind: Any, settings: RunSettings, venv: VecEnv, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """The learner's keywords: the ``defaults`` that it has parameters for, and then the user's."""
     parameters = inspect.signature(kind).parameters
     arguments = {name: value for name, value in defaults.items() if name in parameters}
-    arguments |= {"seed": settings.seed, "device": settings.device}
+    arguments |= {"seed": settings.seed, "device": device_for(kind, venv, settings.device)}
     if issubclass(kind, OptionPPO):
         arguments["n_options"] = settings.n_options
     elif is_symbolic_grid(venv.observation_space):

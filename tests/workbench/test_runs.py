@@ -6,6 +6,7 @@ import pickle
 import signal
 from pathlib import Path
 from typing import ClassVar
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -82,9 +83,8 @@ def start(request, demos, source):
 def test_a_run_is_what_the_library_would_have_learned(demos):
     run = runs.train("Pendulum-v1", demos, out="run", steps=2048, seed=3, recipe=Recipe(cloning_updates=5))
     venv = make_venv("Pendulum-v1", 16, 3)
-    trainer = OIRL(
-        venv, demos, gen_algo=OptionPPO(**generator_settings(venv), seed=3), recipe=Recipe(cloning_updates=5)
-    )
+    generator = OptionPPO(**generator_settings(venv), seed=3, device="cpu")
+    trainer = OIRL(venv, demos, gen_algo=generator, recipe=Recipe(cloning_updates=5))
     trainer.train(2048)
     np.testing.assert_array_equal(weights(run.model()), weights(trainer.gen_algo))
     np.testing.assert_array_equal(weights(run.trainer().gen_algo), weights(trainer.gen_algo))
@@ -172,6 +172,16 @@ def test_a_run_is_never_overwritten_but_can_be_extended(start):
     start(resume=True)
     assert contents("run") == saved
     assert start(resume=True, steps=2048).steps == runs.Run("run").settings.steps == 2048
+
+
+@pytest.mark.parametrize(("task", "device"), [("Pendulum-v1", "cpu"), ("oirl/LavaCrossing-M-v0", "auto")])
+def test_only_convolutions_ask_for_a_gpu(task, device):
+    demos, venv = expert_demos(task, 2), make_venv(task, 2)
+    run = runs.train(task, demos, out="run", steps=1, **SMALL)
+    for build in (lambda: OIRL(venv, demos), lambda: new_learner(venv, None), run.model, run.trainer):
+        with mock.patch("stable_baselines3.common.base_class.get_device", return_value=th.device("cpu")) as chosen:
+            build()
+        assert chosen.call_args_list[0].args == (device,)
 
 
 def test_resuming_refuses_other_inputs(source, demos):

@@ -22,7 +22,7 @@ from imitation_oirl.envs import make_venv
 from imitation_oirl.envs.experts import expert_demos, load_expert
 from imitation_oirl.envs.points import PickPlaceEnv
 from imitation_oirl.envs.scripts import SCRIPTS, scripted_demos
-from imitation_oirl.rewards.returns import late_rates
+from imitation_oirl.rewards.returns import late_rates, replayed
 from imitation_oirl.rl.episodes import run_policy
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import OptionPPO
@@ -200,6 +200,21 @@ def test_a_repaired_network_asks_for_the_whole_grasp_however_far_the_failures_st
     beside = holding + np.float32([0.05, 0, 0, 0, 0, 0, 0, 0, 0, 0])
     assert np.median(repaired.locate(holding)[1]) == repaired.n_heads - 1
     assert np.median(repaired.locate(beside)[1]) == 0
+
+
+@pytest.mark.parametrize("family", ["stages", "network"])
+def test_a_gait_that_is_repaired_with_falls_is_still_about_speed(family):
+    task = "oirl/Hopper-v0"
+    demos, venv = expert_demos(task, 10), make_venv(task, 8, 1)
+    expert = load_expert(task, venv)
+    weak = Scripted(lambda obs: 0.6 * expert.predict(obs, deterministic=True)[0])
+    falls = run_policy(weak, venv, 16).episodes
+    assert all(episode.terminal for episode in falls)
+    repaired = repair(OIRL(venv, demos, recipe=Recipe(reward=family)).reward_test, demos, falls)
+    assert repaired.describe() == ["The reward wants obs[5] high."]
+    assert repaired.heads.falls is not None
+    standing = [replayed(demo, np.zeros(len(demo) + 1, int)) for demo in demos]
+    assert (judge(repaired, standing).verdict, judge(repaired, demos).verdict) == ("fails", "succeeds")
 
 
 def test_a_mark_overrules_the_judge_from_then_on(reward, demos):

@@ -201,29 +201,41 @@ class StageLearner:
         inner = [np.array([best_cut(own[:, stage]) for own in passed]) for stage in range(len(heads.stages) - 1)]
         self.course = self.course.with_cuts(inner)
 
+    def learn_from_falls(self, episodes: Sequence[th.Tensor]) -> None:
+        """Finds a gait's footing, from the readings of episodes that end in a fall.
+
+        As negatives they would be told from the expert by their posture, and the reward would then be for standing.
+        """
+        rng = self._rng()
+        self.buffers["states"].add([th.cat([states[:-1] for states in episodes]).numpy()], rng)
+        self.buffers["failures"].add([th.stack([states[-1] for states in episodes]).numpy()], rng)
+        self._fit(self.heads)
+
     def learn_from_failures(self, failures: Sequence[th.Tensor], successes: Sequence[th.Tensor]) -> None:
         """Fits the reward to reject where some episodes end up, and to accept where others do. Both are readings."""
         rng, states = self._rng(), th.cat(list(failures))
-        if self._heads is None:  # Their beginnings stand in for an untrained policy. Later they may be anywhere.
+        # Their beginnings stand in for an untrained policy, except in a gait, where they may already be at speed.
+        if self._heads is None and not self.course.keeps_moving:
             beginnings = [own[: 2 + int(np.median(self.course.cuts[:, -1])) // 4] for own in failures]
             after, moves = th.cat([x[1:] for x in beginnings]), th.cat([x.diff(dim=0) for x in beginnings])
             chosen = rng.permutation(len(after))[:_CAPACITY]
             self.course = dataclasses.replace(self.course, aimless=after[chosen], aimless_moves=moves[chosen])
             self._heads = self._untrained_heads()
-        last = self._heads.stages[-1]
+        heads = self.heads
+        last = heads.stages[-1]
         last.price = last.price.where(last.price.isinf(), last.price.clamp(max=_PRICE_OF_A_KNOWN_FAULT))
         self.buffers["states"].add([states.numpy()], rng)
         groups = [(episodes, sign) for episodes, sign in ((failures, -1), (successes, 1)) if episodes]
         known = [Examples(self._late_windows(last, episodes, rng), sign, 1 - sign / 2) for episodes, sign in groups]
         before, span = last.weights.clone(), last.span.clone()
-        self._fit(self._heads, known)
+        self._fit(heads, known)
         # The fit stops once it tells the failures apart, but a learner heeds only a large loss of reward.
         added = (last.weights - before).clamp(min=0)
         gaps = self._expert_windows(last, rng).mean(0) - known[0].features
         missing, gained = _LEAST_LOSS * span - (gaps @ last.weights).median(), (gaps @ added).median()
         if missing > 0 and gained > 0:
             last.floor = last.weights + added * (missing / gained).clamp(max=_MOST_GROWTH)
-            self._fit(self._heads, known)
+            self._fit(heads, known)
 
     def _late_windows(self, stage: Stage, episodes: Sequence[th.Tensor], rng: np.random.Generator) -> th.Tensor:
         """Mean features over windows in the episodes' second halves; or of their last states, if there is a goal."""

@@ -78,10 +78,15 @@ def repair(
     joined, spec = LabelledDemos.of(shown), reward.spec
     learner = StageLearner(joined, reward.observation_space, spec, seed, max(spec.n_options, _MOST_STAGES))
     states = [learner.read(plain(episode.obs)) for episode in tried]
-    bad, good, missed = ([states[x] for x in np.flatnonzero(y)] for y in (~succeeded, succeeded, ~succeeded & judged))
+    fell = ~succeeded & [learner.course.keeps_moving and episode.terminal for episode in tried]
+    groups = fell, ~succeeded & ~fell, succeeded, ~succeeded & judged
+    falls, bad, good, missed = ([states[x] for x in np.flatnonzero(chosen)] for chosen in groups)
     if isinstance(reward, StagedReward):
         learner.adopt(reward.heads)
-    learner.learn_from_failures(bad, good)
+    if falls:
+        learner.learn_from_falls(falls)
+    if bad:
+        learner.learn_from_failures(bad, good)
 
     heads, terminates = learner.export(reward.heads), reward.source_terminates or any(x.terminal for x in tried)
     repaired = StagedReward(reward.observation_space, reward.action_space, heads, reward.scale, terminates)

@@ -212,7 +212,13 @@ def test_a_gait_that_is_repaired_with_falls_is_still_about_speed(family):
     assert all(episode.terminal for episode in falls)
     repaired = repair(OIRL(venv, demos, recipe=Recipe(reward=family)).reward_test, demos, falls)
     assert repaired.describe() == ["The reward wants obs[5] high."]
-    assert repaired.heads.falls is not None
+    brinks = repaired.heads.falls[1]
+    assert brinks.isfinite().any()
+    leaning = falls[0].obs[[0, 0]] + np.outer([0, 1], np.eye(11)[1])
+    again = repair(repaired, demos, failures=[Trajectory(leaning, falls[0].acts[:1], None, True)]).heads.falls[1]
+    assert again[1, 1] <= leaning[1, 1] + 1e-6
+    assert (again[0] >= brinks[0]).all()
+    assert (again[1] <= brinks[1]).all()
     standing = [replayed(demo, np.zeros(len(demo) + 1, int)) for demo in demos]
     assert (judge(repaired, standing).verdict, judge(repaired, demos).verdict) == ("fails", "succeeds")
 

@@ -203,6 +203,14 @@ def find_falls(shown: th.Tensor, going: th.Tensor, fallen: th.Tensor, postures: 
     return th.stack([edges, brinks]) if brinks.isfinite().any() else None
 
 
+def nearest_brinks(first: th.Tensor | None, second: th.Tensor | None) -> th.Tensor | None:
+    """Joins two results of ``find_falls`` for the same demonstrations."""
+    if first is None or second is None:
+        return second if first is None else first
+    edges = first[0]
+    return th.stack([edges, first[1].where((first[1] - edges).abs() < (second[1] - edges).abs(), second[1])])
+
+
 def goal_test(
     stage: Stage, endings: tuple[th.Tensor, th.Tensor], others: tuple[th.Tensor, th.Tensor] | None
 ) -> GoalTest:

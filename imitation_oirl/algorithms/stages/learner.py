@@ -13,7 +13,15 @@ from imitation_oirl.algorithms.buffers import Reservoir
 from imitation_oirl.algorithms.stages.achievements import waive_poses
 from imitation_oirl.algorithms.stages.boundaries import best_cut, real_stages
 from imitation_oirl.algorithms.stages.course import LONGEST_DISCOUNT, SHARP, Course, single_stage
-from imitation_oirl.algorithms.stages.fit import Examples, calibrate, find_falls, fit_weights, goal_test, near_misses
+from imitation_oirl.algorithms.stages.fit import (
+    Examples,
+    calibrate,
+    find_falls,
+    fit_weights,
+    goal_test,
+    near_misses,
+    nearest_brinks,
+)
 from imitation_oirl.algorithms.stages.strays import find_strays
 from imitation_oirl.rewards.layers import Encoder
 from imitation_oirl.rewards.nets import Heads, RewardSpec
@@ -62,6 +70,7 @@ class StageLearner:
         self.n_fits = self.new_steps = 0
         self.buffers = {name: Reservoir(_CAPACITY) for name in _BUFFERS}
         self._heads: StageHeads | None = None
+        self._adopted_falls: th.Tensor | None = None
 
         self._episodes = demos.typical(spec.has_goals, _MOST_STEPS, 10, _MOST_EPISODES)
         # If every episode ends in a mistake, the way into it is no example to follow, but one to avoid.
@@ -191,8 +200,9 @@ class StageLearner:
             self.fit()
 
     def adopt(self, heads: StageHeads) -> None:
-        """Goes on from another learner's reward, whose negatives are gone. So no weight may fall from now on."""
+        """Goes on from another learner's reward, whose negatives are gone. No weight may fall, nor a brink recede."""
         self._heads = copy.deepcopy(heads).cpu()
+        self._adopted_falls = self._heads.falls
         for stage in self._heads.stages:
             stage.floor = stage.floor.maximum(stage.weights)
         passed = [
@@ -267,7 +277,8 @@ class StageLearner:
                 if not course.keeps_moving:  # A gait's falls have their price. As negatives they make it stand tall.
                     extra.append(Examples(stage.features(failures), -1, min(1.0, len(failures) / 20)))
                 elif len(failures):
-                    heads.falls = find_falls(course.states, states, failures, course.continuous & ~course.paces)
+                    found = find_falls(course.states, states, failures, course.continuous & ~course.paces)
+                    heads.falls = nearest_brinks(found, self._adopted_falls)
             else:
                 shown, agents, extra = stage.features(done), stage.features(states), []
                 if stage.has_switch:

@@ -1,4 +1,4 @@
-"""Rewrites the tables in the README and the docs from the saved rows, and from Recipe's docstring.
+"""Rewrites the tables in the README and the docs from the saved rows, the page of timings and Recipe's docstring.
 
 python benchmarks/tables.py
 
@@ -128,21 +128,20 @@ def adapted_ants():
     return markdown(header, [row("AmputatedAnt", "gait"), row("AmputatedAntMaze", "mazes")])
 
 
+def verdict_column(tuned):
+    def share(verdict, among):
+        return f"{sum(row['verdict'] == verdict for row in among)} of {len(among)}"
+
+    rows = [row for row in results_file.read("verdicts") if (row["task"] in THRESHOLDS_SET_ON) == tuned]
+    bad, good = ([row for row in rows if test(float(row["truth"]))] for test in (lambda x: x < 0.5, lambda x: x > 0.8))
+    errors = [abs(float(row["estimate"]) - np.clip(float(row["truth"]), 0, 1)) for row in rows]
+    slowest = max((float(row["seconds"]) for row in rows), default=0)
+    counts = len({row["task"] for row in rows}), share("succeeds", bad), share("fails", good), share("unsure", rows)
+    return [*counts, mean(errors), f"{slowest:.1f}"]
+
+
 def verdicts():
-    def column(rows):
-        def share(verdict, among):
-            return f"{sum(row['verdict'] == verdict for row in among)} of {len(among)}"
-
-        bad, good = (
-            [row for row in rows if test(float(row["truth"]))] for test in (lambda x: x < 0.5, lambda x: x > 0.8)
-        )
-        errors = [abs(float(row["estimate"]) - np.clip(float(row["truth"]), 0, 1)) for row in rows]
-        slowest = max((float(row["seconds"]) for row in rows), default=0)
-        counts = len({row["task"] for row in rows}), share("succeeds", bad), share("fails", good), share("unsure", rows)
-        return [*counts, mean(errors), f"{slowest:.1f}"]
-
-    rows = results_file.read("verdicts")
-    columns = [column([row for row in rows if (row["task"] in THRESHOLDS_SET_ON) == seen]) for seen in (False, True)]
+    columns = verdict_column(tuned=False), verdict_column(tuned=True)
     names = ("Tasks", '"Succeeds", of the policies under 0.5', '"Fails", of those over 0.8', '"Unsure", of all')
     names += ("Mean error of the estimate", "Most seconds for 32 episodes")
     return markdown(["", "Other tasks", "Tasks that the thresholds were set on"], zip(names, *columns, strict=True))
@@ -165,6 +164,45 @@ def repairs():
     )
 
 
+def timed(heading):
+    """A column of a table on the page of timings, which are in no result file."""
+    text = (ROOT / "docs" / "performance.md").read_text("utf-8")
+    table = next(block for block in text.split("\n\n") if f"| {heading} |" in block.partition("\n")[0])
+    header, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
+    return np.array([float(row[header.index(heading)].replace(",", "")) for row in rows])
+
+
+def span(numbers, form=".1f"):
+    return f"{min(numbers):{form}} to {max(numbers):{form}}"
+
+
+def figures():
+    """The README's figures on everything but transfer."""
+    n_tasks, passed, failed, *_ = verdict_column(tuned=False)
+    repaired = [float(row["after"]) >= 0.8 for row in results_file.read("repairs")]
+    adapted = [np.mean(values("adapt", task, OURS)) for task in transfer.ADAPTED]
+    logs = {row["task"] for row in results_file.read("skills")} - {"mocap6"}
+    ours, peers = (
+        np.mean([min(np.mean(values("skills", log, name) or 1) for name in names) for log in logs])
+        for names in (["skills"], ["hmm", "change-points", "k-means", "cloning"])
+    )
+    eager = timed("Not compiled")
+    rows = {
+        "[Verdicts](docs/verdicts.md)": f"On {n_tasks} tasks that they were not tuned on, they passed {passed} bad "
+        f"policies, and failed {failed} good ones",
+        "[Repair](docs/verdicts.md#repair)": f"It mended {sum(repaired)} of {len(repaired)} rewards that had trained "
+        "no working policy, on its development tasks",
+        "[`adapt`](docs/adapt.md)": f"Success is {span(adapted, '.0%')} on its {len(adapted)} development tasks",
+        "[`find_skills`](docs/skills.md)": "It labels any log without a simulator. On scripted tasks it gets "
+        f"{ours:.0%} of frames wrong, against {peers:.0%} for the best of four other methods",
+        "`OIRL`'s speed": f"{span(timed('OIRL') / timed("imitation's AIRL"))} times imitation's AIRL, once compiled",
+        "OptionPPO's speed": f"{span(timed('Ours / faster peer'))} times the faster of SB3's and SBX's PPO. Without a "
+        f"C++ compiler, {span(timed('Not compiled / SB3'))} times SB3's, and slower than SBX in "
+        f"{sum(eager < timed('SBX PPO'))} of {len(eager)} cases. A GPU helps only with images",
+    }
+    return markdown(["Part", "Measured"], rows.items())
+
+
 def recipe():
     described = {
         x.arg_name: " ".join(x.description.replace("``", "`").split())
@@ -180,6 +218,7 @@ def recipe():
 TABLES = {
     "recipe": recipe,
     "headline": headline,
+    "figures": figures,
     "outside": outside,
     "first": lambda: scores("first_unseen", [x for tasks in transfer.UNSEEN for x in tasks], ["oirl", "true-reward"]),
     "controls": lambda: scores("outside", transfer.OUTSIDE, plan("outside")[1][2:]),

@@ -272,6 +272,10 @@ class OptionPPO(PPO):
         convolves = any(isinstance(module, th.nn.Conv2d) for module in self.policy.modules())
         return self.device.type == "cpu" and n_updates >= UPDATES_TO_REPAY_COMPILING and not convolves
 
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        """The last rollout may overshoot, and a linear schedule would then give a negative learning rate."""
+        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
+
     def _make_update(self) -> Update:
         settings: tuple[Any, ...] = (
             *(self.clip_range, self.clip_range_vf or 0.0, self.ent_coef, self.vf_coef),

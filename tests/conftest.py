@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from unittest import mock
 
@@ -7,6 +8,7 @@ from stable_baselines3.common.utils import set_random_seed
 
 os.environ["OMP_NUM_THREADS"] = "1"  # For child processes.
 th.set_num_threads(1)
+multiprocessing.set_forkserver_preload(["sb3_options"])  # Or each copy of an AsyncVectorEnv imports it anew.
 
 
 @pytest.fixture(autouse=True, scope="session")

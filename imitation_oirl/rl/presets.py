@@ -53,7 +53,8 @@ def generator_settings(venv: VecEnv) -> dict[str, Any]:
 
 
 def _falling_rate(progress_remaining: float) -> float:
-    return 1e-3 * progress_remaining + 1e-5
+    """SB3's own learners pass a negative progress where the last rollout overshoots the budget."""
+    return 1e-3 * max(0.0, progress_remaining) + 1e-5
 
 
 def _late_falling_rate(progress_remaining: float) -> float:
@@ -61,7 +62,7 @@ def _late_falling_rate(progress_remaining: float) -> float:
 
 
 def _cautious_rate(progress_remaining: float) -> float:
-    return 3e-4 * min(1.0, 3 * progress_remaining)
+    return 3e-4 * min(1.0, 3 * max(0.0, progress_remaining))
 
 
 def _fading_entropy(progress_remaining: float) -> float:

@@ -201,7 +201,12 @@ def robomimic(runs, rng, folder):
 def libero(runs, rng, folder):
     def make(run, rows):
         acts = np.vstack([rng.uniform(-1, 1, 2), run.acts])  # The first led to the first observation.
-        return {"obs/joints": run.obs, "actions": acts, "rewards": np.append(0, run.rews), "states": run.obs}
+        return {
+            "obs/joints": run.obs,
+            "actions": acts,
+            "rewards": np.append(0.0, np.float64(run.rews)),
+            "states": run.obs,
+        }
 
     attrs = {(f"data/demo_{i}", "success"): run.terminal for i, run in enumerate(runs)}
     path = write_hdf5(folder / "a.hdf5", _groups(runs, "data/demo_", make), attrs | {("data", "bddl_file_name"): "a"})
@@ -217,7 +222,7 @@ def _states(run, acts, rews):
 
 def rlds(runs, rng, folder):
     junk, kind = rng.uniform(-1, 1, 2) * rng.integers(2), rng.integers(3)
-    episodes = [_states(run, np.vstack([run.acts, junk]), np.append(run.rews, 0)) for run in runs]
+    episodes = [_states(run, np.vstack([run.acts, junk]), np.append(np.float64(run.rews), 0.0)) for run in runs]
     if kind == 0:
         steps = [
             [{key: episode[key][t] for key in episode} for t in range(len(episode["action"]))] for episode in episodes
@@ -237,7 +242,7 @@ def dreamer(runs, rng, folder):
     official, has_last = rng.random(2) < 0.5
     for index, run in enumerate(runs):
         acts = np.vstack([run.acts, [0, 0]] if official else [[0, 0], run.acts])
-        arrays = _states(run, acts, np.append(0, run.rews))
+        arrays = _states(run, acts, np.append(0.0, np.float64(run.rews)))
         np.savez(folder / f"{index}-{len(acts)}.npz", **{k: v for k, v in arrays.items() if has_last or k != "is_last"})
     return folder, {}, True
 

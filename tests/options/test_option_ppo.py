@@ -321,3 +321,10 @@ def test_onnx_acts_as_predict_does(observations, actions):
         np.testing.assert_allclose(exported, action, atol=1e-4)
         np.testing.assert_array_equal(fed["prev_option"], state[0])
         obs = model.env.step(action)[0]
+
+
+def test_schedules_stop_at_zero_when_the_last_rollout_overshoots():
+    seen = []
+    model = OptionPPO("MlpPolicy", "CartPole-v1", lambda left: seen.append(left) or left / 1000, n_steps=64, n_epochs=1)
+    model.learn(80)
+    assert sorted(set(seen)) == pytest.approx([0, 1 - 64 / 80, 1])

@@ -106,6 +106,12 @@ def test_a_transfer_is_new_learner_and_its_model_brings_the_normaliser(source):
     assert runs.evaluate(run, n_episodes=1, seed=5).mean_return == pytest.approx(returns[0], rel=1e-5)
 
 
+@pytest.mark.parametrize("algo", ["OptionPPO", "PPO"])
+def test_a_rollout_past_the_budget_has_the_last_learning_rate_and_not_a_negative_one(source, algo):
+    run = runs.transfer(source, out="run", algo=algo, steps=300, n_envs=2, algo_kwargs={"n_steps": 128})
+    assert (run.steps, run.model().policy.optimizer.param_groups[0]["lr"]) == (512, 1e-5)
+
+
 def test_saved_settings_repeat_a_run(source, demos):
     again = runs.train(demos=demos, out="again", config=source.path / "settings.yaml")
     assert again.file("reward.npz").read_bytes() == source.file("reward.npz").read_bytes()

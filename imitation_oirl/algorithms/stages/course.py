@@ -158,7 +158,7 @@ class Course:
         """
         if stage < self.n_stages - 1:
             return self.speeds(mix)
-        are_zero = (done @ mix).mean(0).abs() < (done @ mix).std(0)
+        are_zero = (done @ mix).mean(0).abs() < (done @ mix).std(0, correction=int(len(done) > 1))
         return self.speeds(mix) & are_zero & (not (self.keeps_moving or self.has_goals))
 
     def untrained(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Stage:

@@ -156,9 +156,9 @@ class Course:
         An earlier stage that ended at a speed would be undone by stopping. And to stay somewhere is to have no speed,
         so asking for that too would only teach a learner not to explore. A goal may well ask for a soft landing.
         """
-        if stage < self.n_stages - 1:
+        if stage < self.n_stages - 1 or not mix.numel():
             return self.speeds(mix)
-        are_zero = (done @ mix).mean(0).abs() < (done @ mix).std(0, correction=int(len(done) > 1))
+        are_zero = (done @ mix).mean(0).abs() < (done @ mix).std(0)
         return self.speeds(mix) & are_zero & (not (self.keeps_moving or self.has_goals))
 
     def untrained(self, stage: int, rng: np.random.Generator, among: np.ndarray | None = None) -> Stage:

@@ -1,9 +1,10 @@
 """Measures ``judge`` and ``repair`` on the policies that the transfer suites have left beside their rows.
 
-python benchmarks/verdicts.py [judge] [repair] [--out benchmarks/results] [--tasks NAME ...]
+python benchmarks/verdicts.py [release] [judge] [repair] [--out benchmarks/results] [--tasks NAME ...]
 
 Each policy is judged by the default reward of its task and seed. So that about half of them fail, ``judge`` adds
-learners with a twentieth and a fifth of the steps. ``repair`` starts from rewards that are likely to be exploited.
+learners with a twentieth and a fifth of the steps. ``release`` trains further cases with sb3-oirl 0.2.0, which are
+judged by their own rewards. ``repair`` starts from rewards that are likely to be exploited.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import shutil
 import time
 from pathlib import Path
 
+import release
 import results_file
 import torch as th
 
@@ -20,9 +22,24 @@ from imitation_oirl import judge, runs
 from imitation_oirl.bench import runner, transfer
 from imitation_oirl.bench.protocol import EPISODES, SOURCE_RUN, transferred
 
+ROW = "row.csv"
 DEFAULTS = ("oirl", "oirl-4")
 FRACTIONS = {"undertrained-5%": 20, "undertrained-20%": 5}
-EXPLOITABLE = ("network", "no-scout", "bare-network")
+EXPLOITABLE = ("network", "no-scout", "bare-network", release.METHOD)
+
+
+def released(out, tasks):
+    """The protocol, task and folder of each case for sb3-oirl 0.2.0."""
+    for job in runner.select(transfer.SUITES["outside"].jobs, release.TASKS, ["oirl"], [0]):
+        if not tasks or job.tasks[0] in tasks:
+            folder = dataclasses.replace(job, method=release.METHOD).folder(out / "outside.csv")
+            yield job.run.func.__self__, job.tasks[0], folder
+
+
+def train_released(out, tasks):
+    for protocol, task, folder in released(out, tasks):
+        if not (folder / ROW).exists() and not results_file.has("verdicts", task=task, method=release.METHOD):
+            runs.outputs.write_csv(folder / ROW, [release.run(protocol, task, 0, folder)], runner.COLUMNS)
 
 
 def policies(out, tasks):
@@ -36,6 +53,9 @@ def policies(out, tasks):
             for row in runner.rows_of([job], path) if default else ():
                 if (job.folder(path) / row["task"] / EPISODES).exists() and (not tasks or row["task"] in tasks):
                     yield (suite, path), job.run.func.__self__, row, job.folder(path), default[0]
+    for protocol, _, folder in released(out, tasks):
+        for row in runner.read_rows(folder / ROW):
+            yield (transfer.SUITES["outside"], out / "outside.csv"), protocol, row, folder, folder
 
 
 def true_score(suite, path, protocol, row):
@@ -48,8 +68,8 @@ def true_score(suite, path, protocol, row):
 
 
 def note(row, truth, source, episodes):
-    start = time.process_time()
-    result = judge(runs.Run(source).reward(), episodes)
+    run, start = runs.Run(source), time.process_time()
+    result = judge(run.reward(), episodes, run.demos() if row["method"] == release.METHOD else None)
     figures = {"truth": truth, "estimate": round(result.estimate, 3), "verdict": result.verdict, "cause": result.cause}
     key = {name: row[name] for name in ("task", "method", "seed")}
     results_file.append("verdicts", **key, **figures, seconds=round(time.process_time() - start, 2))
@@ -62,14 +82,14 @@ def measure_judge(out, tasks):
             continue
         if not results_file.has("verdicts", task=task, method=row["method"], seed=seed):
             note(row, true_score(*suite, protocol, row), source, folder / task / EPISODES)
-        for method, fraction in FRACTIONS.items() if folder == default else ():
+        for method, fraction in FRACTIONS.items() if row["method"] in DEFAULTS else ():
             if not results_file.has("verdicts", task=task, method=method, seed=seed):
                 short = dataclasses.replace(protocol, policy_steps=protocol.steps_for(task) // fraction)
                 if not (folder / method / task / EPISODES).exists():
                     shutil.rmtree(folder / method, ignore_errors=True)
                     own = row | short.retrain(transferred(runs.Run(source)), task, seed, folder / method)
-                    runs.outputs.write_csv(folder / method / "row.csv", [own | {"method": method}], runner.COLUMNS)
-                (own,) = runner.read_rows(folder / method / "row.csv")
+                    runs.outputs.write_csv(folder / method / ROW, [own | {"method": method}], runner.COLUMNS)
+                (own,) = runner.read_rows(folder / method / ROW)
                 note(own, true_score(*suite, protocol, own), source, folder / method / task / EPISODES)
 
 
@@ -79,7 +99,7 @@ def measure_repair(out, tasks):
         scores = [true_score(*suite, protocol, row)]
         if row["method"] not in EXPLOITABLE or scores[0] >= 0.5 or results_file.has("repairs", **key):
             continue
-        cause = runs.Run(run).verdict.cause
+        cause = runs.verdicts.verdict_of(runs.Run(run)).cause
         for number in itertools.takewhile(lambda _: scores[-1] < 0.8, (1, 2)):  # noqa: B023
 
             def repaired(env_id, n_steps, into, run=run):
@@ -100,5 +120,6 @@ if __name__ == "__main__":
     args = parser.parse_args()
     th.set_num_threads(1)
     results_file.FOLDER = args.out
-    for part in args.parts or ("judge", "repair"):
-        {"judge": measure_judge, "repair": measure_repair}[part](args.out, args.tasks)
+    parts = {"release": train_released, "judge": measure_judge, "repair": measure_repair}
+    for part in args.parts or parts:
+        parts[part](args.out, args.tasks)

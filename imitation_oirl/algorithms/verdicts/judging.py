@@ -152,8 +152,8 @@ class Examiner:
         """How failures differ from the demonstrations."""
         criteria, has_goal = self.criteria, self.criteria.goal is not None
         if wrong := [len(episode) for episode in failures if self.ends_wrongly(episode)]:
-            how = "run out of time" if has_goal else f"terminate early, typically after {np.median(wrong):.0f} steps"
-            yield f"{len(wrong)} of the {len(failures)} failures {how}."
+            how = "ran out of time" if has_goal else f"terminated early, typically after {np.median(wrong):.0f} steps"
+            yield f"{len(wrong)} of them {how}."
         others = [episode for episode in failures if not self.ends_wrongly(episode)]
         if others and self.progress(others[0]) is not None:
             yield f"Failures typically cover {max(0, np.median([self.progress(x) for x in others])):.0%} of the route."  # type: ignore[arg-type]
@@ -164,7 +164,7 @@ class Examiner:
             name, unit = terms.name(worst, criteria.readings.names(self.reward.entry_names))
             last = th.stack([terms.terms(own[-1 - has_goal :])[:, worst].abs().max() for own in readings])
             yield (
-                f"{len(others)} of the {len(failures)} failures end unlike the demonstrations, most often in {name}, "
+                f"{len(others)} of them ended unlike the demonstrations, most often in {name}, "
                 f"which is typically off by {abs(unit) * last.median():.2g}."
             )
 
@@ -246,7 +246,8 @@ def judge_with(examiner: Examiner | None, episodes: Sequence[Trajectory]) -> Jud
 
 _CURES = {
     REWARD: "the reward is wrong, and more training will not help. Repair it with these episodes.",
-    LEARNER: "the reward still prefers the expert, and the learner needs more steps.",
+    LEARNER: "the reward still prefers the expert, and the learner needs more steps. If those do not help, the "
+    "reward leads it into a local optimum: repair it.",
 }
 
 

@@ -17,7 +17,7 @@ from imitation_oirl.bench import summary, transfer
 from imitation_oirl.bench.adapting import OURS, PEERS, WITHOUT_REWARD
 
 ROOT = Path(__file__).parents[1]
-PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "oirl.md")
+PAGES = (ROOT / "README.md", *(ROOT / "docs" / f"{x}.md" for x in ("benchmarks", "oirl", "performance", "tabular")))
 NOT_RUN = "not run"
 THRESHOLDS_SET_ON = ("PickPlace", "PointGoal", "Lander", "Hopper", "DoorKey", "BigAntMaze", "BigAnt", "AmputatedAnt")
 THRESHOLDS_SET_ON += ("MetaWorldButton", "MetaWorldWindow")
@@ -164,6 +164,30 @@ def repairs():
     )
 
 
+def learning():
+    def row(task):
+        peer, ours = (values("learning", task, method) for method in ("ppo", "dac-4"))
+        cells = (f"{np.mean(x):,.0f} ({'; '.join(f'{score:,.0f}' for score in x)})" for x in (peer, ours))
+        return [task, *cells, f"{np.mean(ours) / np.mean(peer):.0%}"]
+
+    header = ["Mean (each seed)", "SB3 PPO", "OptionPPO, K = 4", "Share of PPO"]
+    return markdown(header, map(row, ("HalfCheetah-v4", "Walker2d-v4")))
+
+
+def tabular():
+    tasks = {"Grid, features as given": "grid-original-10", "Transformed": "grid-transformed-10"}
+    tasks |= {"Perturbed": "grid-perturbed-10", "Sailing": "sailing-32"}
+    methods = {"Natural": "natural", "RPROP": "rprop", "Plain": "plain", "Max-margin": "max-margin"}
+    methods |= {"Projection": "projection", "MCE IRL": "mce", "OIRL": "oirl-4", "`best-linear`": "best-linear"}
+
+    def row(method):
+        return [
+            summary.estimate(x, "mean") if (x := values("tabular", task, method)) else "" for task in tasks.values()
+        ]
+
+    return markdown(["", *tasks], ([name, *row(method)] for name, method in methods.items()))
+
+
 def timed(heading):
     """A column of a table on the page of timings, which are in no result file."""
     text = (ROOT / "docs" / "performance.md").read_text("utf-8")
@@ -228,6 +252,8 @@ TABLES = {
     "adapted_ants": adapted_ants,
     "verdicts": verdicts,
     "repairs": repairs,
+    "learning": learning,
+    "tabular": tabular,
     "quickstart": lambda: scores("quickstart", ["CartPole-v1", "Pendulum-v1"], ["oirl-4", "ppo-on-reward"]),
     **{suite: lambda suite=suite: scores(suite) for suite in ("gait", "grids", "mazes", "ablation", "imitation")},
 }

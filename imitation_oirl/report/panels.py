@@ -14,6 +14,7 @@ from imitation_oirl.report.study import DEMONSTRATIONS, POLICY, RANDOM, Study
 from imitation_oirl.report.style import EXPERT, INK, MUTED, add_legend_above
 from imitation_oirl.rewards import ExportedReward, StagedReward
 from imitation_oirl.rewards.steps import Steps
+from imitation_oirl.rl.logs import LEARNED_REWARD
 from imitation_oirl.skills import OptionLabels
 
 _TIMELINES, _PATHS, _RESPONSES, _MAPS, _PICTURES = 24, 12, 3, 8, 2
@@ -52,6 +53,10 @@ def learning_panels(study: Study) -> list[Panel]:
 def _curve_panels(study: Study) -> Iterator[Panel]:
     metrics, plot = study.metrics, partial(curves.plot_learning, metrics=study.metrics)
     band = " The band holds the middle 80% of the demonstrations."
+    if curves.find_curve(metrics, LEARNED_REWARD):
+        caption = "Per step. If it still rises at the end, more steps should help."
+        caption += " If it has long been flat and the policy fails, repair the reward."
+        yield Panel("Learned reward", caption, partial(plot, name=LEARNED_REWARD))
     if study.has_true_reward and curves.find_curve(metrics, curves.RETURN):
         caption = "The environment's own reward, which no learner sees, over the latest 100 episodes."
         draw = partial(plot, expert=study.expert_returns, random=study.random_returns)

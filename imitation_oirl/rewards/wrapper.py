@@ -51,6 +51,16 @@ class LearnedRewardEnv(OpaqueWrapper, DeferrableRewards):
         self.last_obs: Any = None
         self.reports_final_obs = True
         self._checks_actions = has_offset(venv.action_space)
+        self._total, self._count = 0.0, 0
+
+    def take_mean_reward(self) -> float | None:
+        """The mean of the learned rewards since the last call, if there were any."""
+        total, count, self._total, self._count = self._total, self._count, 0.0, 0
+        return total / count if count else None
+
+    def _counted(self, rewards: np.ndarray) -> np.ndarray:
+        self._total, self._count = self._total + float(rewards.sum()), self._count + len(rewards)
+        return rewards
 
     def reset(self) -> Any:
         obs = self.venv.reset()
@@ -96,10 +106,12 @@ class LearnedRewardEnv(OpaqueWrapper, DeferrableRewards):
         if self.deferred is not None:
             self.deferred.append(np.array(own_rewards) if self.reward_fn is None else steps)
             return np.zeros(self.num_envs, np.float32)
-        return own_rewards if self.reward_fn is None else self.reward_fn(steps, None)
+        return own_rewards if self.reward_fn is None else self._counted(self.reward_fn(steps, None))
 
     def batch_rewards(self, deferred: list[Any], options: np.ndarray | None) -> np.ndarray:
-        return np.concatenate(deferred) if self.reward_fn is None else self.reward_fn(self._joined(deferred), options)
+        if self.reward_fn is None:
+            return np.concatenate(deferred)
+        return self._counted(self.reward_fn(self._joined(deferred), options))
 
     def _joined(self, steps: list[Steps]) -> Steps:
         return Steps.join(steps)

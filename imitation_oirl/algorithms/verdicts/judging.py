@@ -246,8 +246,8 @@ def judge_with(examiner: Examiner | None, episodes: Sequence[Trajectory]) -> Jud
 
 _CURES = {
     REWARD: "the reward is wrong, and more training will not help. Repair it with these episodes.",
-    LEARNER: "the reward still prefers the expert, and the learner needs more steps. If those do not help, the "
-    "reward leads it into a local optimum: repair it.",
+    LEARNER: "the reward still prefers the expert, and the learner needs more steps. If its reward has long stopped "
+    "rising, it is in a local optimum: repair the reward.",
 }
 
 

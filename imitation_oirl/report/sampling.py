@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 
 from imitation_oirl.demos import known_options, with_known_options
-from imitation_oirl.rl.episodes import CutOff, run_policy
+from imitation_oirl.rl.episodes import CutOff, RandomPolicy, run_policy
 
 N_EPISODES = 16
 _MOST_STEPS, _MOST_EPISODES, _MOST_NUMBERS = 50_000, 500, 2**26
@@ -65,9 +64,7 @@ def sample_episodes(venv: VecEnv, policy: BasePolicy | None, n_steps: int) -> Sa
 
     They are cut off after 1,000 steps or at their share of ``n_steps``. After 20 seconds there are no more.
     """
-    space, deadline = venv.action_space, time.monotonic() + _SECONDS
-    space.seed(0)
-    random = SimpleNamespace(predict=lambda *_: (np.array([space.sample() for _ in range(venv.num_envs)]), None))
+    random, deadline = RandomPolicy(venv, 0), time.monotonic() + _SECONDS
     bounded = CutOff(venv, min(_LONGEST_EPISODE, n_steps // N_EPISODES), deadline)
     episodes: list[TrajectoryWithRew] = []
     while not episodes or (len(episodes) < N_EPISODES and time.monotonic() < deadline):

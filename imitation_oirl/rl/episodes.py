@@ -1,5 +1,6 @@
 """Running a policy for whole episodes. Every score in this library comes from here."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -27,6 +28,18 @@ class Rollouts(NamedTuple):
     episodes: list[TrajectoryWithRew]
     successes: list[bool]
     """``is_success``, for those that report it."""
+
+
+class RandomPolicy:
+    """Draws each action anew from an environment's space, whatever it observes."""
+
+    def __init__(self, venv: VecEnv, seed: int) -> None:
+        self._space, self._n_envs = copy.deepcopy(venv.action_space), venv.num_envs
+        self._space.seed(seed)
+
+    def predict(self, *_: Any) -> tuple[np.ndarray, None]:
+        """As SB3's."""
+        return np.array([self._space.sample() for _ in range(self._n_envs)]), None
 
 
 def _check_fit(policy: BasePolicy, venv: VecEnv) -> None:

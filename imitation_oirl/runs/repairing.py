@@ -10,6 +10,7 @@ from imitation_oirl.algorithms.verdicts import repairing
 from imitation_oirl.runs import transferring, verdicts, writing
 from imitation_oirl.runs.config import values
 from imitation_oirl.runs.config.settings import given_settings
+from imitation_oirl.runs.environments import make_venv
 from imitation_oirl.runs.folder import Run
 from imitation_oirl.runs.store import files
 
@@ -52,7 +53,8 @@ def repair(
     if episodes is None and run.kind != "train":
         with contextlib.closing(run.make_venv(seed=verdicts.EVALUATION_SEED)) as venv:
             episodes = verdicts.tried_episodes(run.policy(), venv, demos)
-    repaired = repairing.repair(reward, demos, episodes, marks=marks, failures=failures, seed=chosen.seed)
+    with contextlib.closing(make_venv(chosen, 1, chosen.seed)) as env:
+        repaired = repairing.repair(reward, demos, episodes, marks=marks, failures=failures, venv=env, seed=chosen.seed)
     if progress_bar:
         announce(repaired.describe())
     return transferring.start(run, chosen, Path(out), progress_bar, repaired)

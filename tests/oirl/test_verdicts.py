@@ -4,16 +4,30 @@ import copy
 import dataclasses
 import json
 import shlex
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from imitation.data.types import Trajectory
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import KVWriter, Logger
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from toy_tasks import IMAGE, Noise, Scripted, random_demos, small_trainer
 
-from imitation_oirl import OIRL, Recipe, judge, load_reward, new_learner, repair, runs, save_demos, save_reward
+from imitation_oirl import (
+    OIRL,
+    Recipe,
+    judge,
+    load_reward,
+    new_learner,
+    repair,
+    runs,
+    save_demos,
+    save_reward,
+    with_reward,
+)
 from imitation_oirl.algorithms.stages.criteria import rated
 from imitation_oirl.algorithms.verdicts.judging import examiner_for
 from imitation_oirl.algorithms.verdicts.reward_check import check_reward
@@ -24,6 +38,7 @@ from imitation_oirl.envs.points import PickPlaceEnv
 from imitation_oirl.envs.scripts import SCRIPTS, scripted_demos
 from imitation_oirl.rewards.returns import late_rates, replayed
 from imitation_oirl.rl.episodes import run_policy
+from imitation_oirl.rl.logs import EpisodeLog
 from imitation_oirl.skills import LabelledDemos
 from sb3_options import OptionPPO
 
@@ -103,6 +118,18 @@ def test_the_criteria_ask_where_the_object_ends_and_not_how_it_is_held(demos):
     names, criteria = reward.criteria.readings.names(reward.entry_names), reward.criteria
     asked = [criteria.name(term, names)[0] for term in range(len(criteria.center))]
     assert asked == [f"block_{axis} - goal_{axis}" for axis in "xyz"]
+
+
+@pytest.mark.parametrize("kind", [OptionPPO, PPO])
+def test_a_learner_logs_each_rollouts_learned_reward_before_it_is_normalised(kind, reward):
+    venv = VecNormalize(with_reward(make_venv(PICK, 4, 0), reward), norm_obs=False)
+    model, logged, seen = kind("MlpPolicy", venv, n_steps=256, n_epochs=1, seed=0), [], []
+    source, reward_fn = venv.venv, venv.venv.reward_fn
+    source.reward_fn = lambda steps, options: seen.append(reward_fn(steps, options)) or seen[-1]
+    writer = mock.Mock(KVWriter, write=lambda values, *_: logged.append(values["rollout/learned_reward"]))
+    model.set_logger(Logger(None, [writer]))
+    model.learn(2048, EpisodeLog(), log_interval=None)
+    np.testing.assert_allclose(logged, np.concatenate(seen).reshape(2, -1).mean(1), 1e-4)
 
 
 def test_one_episode_or_a_mixed_result_is_unsure(reward, demos):
@@ -190,11 +217,15 @@ def test_failed_demonstrations_and_marks_count_as_the_judges_failures_do(reward,
     assert judge(blind, lifts).cause == "reward"
 
 
-def test_a_repaired_network_asks_for_the_whole_grasp_however_far_the_failures_stray(demos):
+@pytest.mark.parametrize("with_venv", [True, False])
+@pytest.mark.parametrize("strays", [True, False], ids=["failures stray far", "failures steer towards the block"])
+def test_a_repaired_network_asks_for_the_whole_grasp(demos, strays, with_venv):
     network = OIRL(make_venv("oirl/PickPlace-v0", 1), demos, recipe=Recipe(reward="network")).reward_test
     away = np.linspace(0, 1, 61)[:, None] ** 4 * np.float32([9, 9, 9, 0, 0, 0, 0, 0, 0, 0])
     failures = [Trajectory((x.obs[0] + away).astype(np.float32), np.zeros((60, 4)), None, False) for x in demos[:16]]
-    repaired = repair(network, demos, failures=failures)
+    if not strays:  # Their moves follow the distance from the block, as they would follow a speed.
+        failures = played(lambda env, obs, rng: (np.append(env.block - env.hand, 1), 0), 16)
+    repaired = repair(network, demos, failures=failures, venv=make_venv(PICK, 3, 0) if with_venv else None)
     starts = np.stack([demo.obs[0] for demo in demos])
     holding = np.column_stack([starts[:, 4:7], np.zeros(len(starts), np.float32), starts[:, 4:]])
     beside = holding + np.float32([0.05, 0, 0, 0, 0, 0, 0, 0, 0, 0])
@@ -258,6 +289,7 @@ def test_the_commands_lead_with_the_verdict_and_repair_into_a_new_run(demos, cap
     assert oirl("repair first --out second").startswith("Verdict: fails")
     first, second = runs.Run("first"), runs.Run("second")
     assert first.status == before
+    assert "rollout/learned_reward" in second.metrics()
     assert dataclasses.replace(second.settings, source=first.settings.source) == first.settings
     assert second.guesses[-3:] == second.reward().describe()
     assert "512 steps" in oirl("transfer --out second --resume --steps 512")

@@ -175,14 +175,20 @@ class StageLearner:
     def _window(self) -> int:
         return int(np.clip(np.median(self.course.lengths - self.course.cuts[:, -1]), 1, _LONGEST_WINDOW))
 
+    def start_from(self, before: th.Tensor, after: th.Tensor) -> None:
+        """Finds the stages anew, given the readings around steps of an untrained policy.
+
+        A trained one would not do: its moves follow its distance from the goal, which would then pass for a speed.
+        """
+        self.course = dataclasses.replace(self.course, aimless=after, aimless_moves=after - before)
+        self._heads = self._untrained_heads()
+
     def observe(self, steps: Steps, n_envs: int) -> None:
         """Takes in an agent's round, time by time, as negatives. Every so many steps it fits the reward again."""
         states, rng = self.read(steps.obs), self._rng()
         if is_first := self.course.aimless is None:
             chosen = rng.permutation(len(states))[:_CAPACITY]
-            after = self.read(steps.take(chosen).next_obs)
-            self.course = dataclasses.replace(self.course, aimless=after, aimless_moves=after - states[chosen])
-            self._heads = self._untrained_heads()
+            self.start_from(states[chosen], self.read(steps.take(chosen).next_obs))
         heads, by_time = self.heads, states.view(-1, n_envs, states.shape[1])
         window = min(self._window, len(by_time))
         starts = rng.integers(len(by_time) - window + 1, size=min(_KEPT_PER_ROUND, len(states) // window))
@@ -224,13 +230,6 @@ class StageLearner:
     def learn_from_failures(self, failures: Sequence[th.Tensor], successes: Sequence[th.Tensor]) -> None:
         """Fits the reward to reject where some episodes end up, and to accept where others do. Both are readings."""
         rng, states = self._rng(), th.cat(list(failures))
-        # Their beginnings stand in for an untrained policy, except in a gait, where they may already be at speed.
-        if self._heads is None and not self.course.keeps_moving:
-            beginnings = [own[: 2 + int(np.median(self.course.cuts[:, -1])) // 4] for own in failures]
-            after, moves = th.cat([x[1:] for x in beginnings]), th.cat([x.diff(dim=0) for x in beginnings])
-            chosen = rng.permutation(len(after))[:_CAPACITY]
-            self.course = dataclasses.replace(self.course, aimless=after[chosen], aimless_moves=moves[chosen])
-            self._heads = self._untrained_heads()
         heads = self.heads
         last = heads.stages[-1]
         last.price = last.price.where(last.price.isinf(), last.price.clamp(max=_PRICE_OF_A_KNOWN_FAULT))

@@ -13,10 +13,14 @@ from imitation_oirl.algorithms.verdicts.judging import examiner_for, judge_with,
 from imitation_oirl.demos import column_names
 from imitation_oirl.demos.records import origin_of
 from imitation_oirl.rewards import ExportedReward, StagedReward
+from imitation_oirl.rewards.stacks import AnyEnv, as_vec_env, split_stack
 from imitation_oirl.rewards.steps import plain
+from imitation_oirl.rewards.wrapper import check_fit
+from imitation_oirl.rl.episodes import RandomPolicy, run_bounded
 from imitation_oirl.skills import LabelledDemos
 
 _MOST_STAGES = 4
+_RANDOM_STEPS, _LONGEST_RANDOM = 2048, 128
 
 
 def _marks_of(episodes: Sequence[Trajectory], marks: Mapping[int, bool] | Sequence[bool | None] | None) -> list[Any]:
@@ -32,6 +36,17 @@ def _marks_of(episodes: Sequence[Trajectory], marks: Mapping[int, bool] | Sequen
     return [origin_of(x).success if given.get(index) is None else given[index] for index, x in enumerate(episodes)]
 
 
+def _random_steps(learner: StageLearner, reward: ExportedReward, env: AnyEnv, seed: int) -> tuple[th.Tensor, th.Tensor]:
+    """The readings before and after each."""
+    venv = split_stack(as_vec_env(env))[0]
+    check_fit(reward, venv)
+    policy = RandomPolicy(venv, seed)
+    states: list[th.Tensor] = []
+    while sum(map(len, states)) < _RANDOM_STEPS:
+        states += [learner.read(plain(x.obs)) for x in run_bounded(policy, venv, 1, _LONGEST_RANDOM).episodes]
+    return th.cat([x[:-1] for x in states]), th.cat([x[1:] for x in states])
+
+
 def repair(
     reward: ExportedReward,
     demos: Any,
@@ -39,9 +54,10 @@ def repair(
     *,
     marks: Mapping[int, bool] | Sequence[bool | None] | None = None,
     failures: Any = None,
+    venv: AnyEnv | None = None,
     seed: int = 0,
 ) -> StagedReward:
-    """A new reward under which failing episodes earn less. It takes no environment steps, and ``reward`` is unchanged.
+    """A new reward under which failing episodes earn less. ``reward`` is left as it is.
 
     A staged reward keeps its stages, and at least its weights, so that a hole that was closed does not open again. A
     network is replaced by stages. Test the result by training a new policy on it.
@@ -53,6 +69,8 @@ def repair(
             episode has a mark, or a success flag in its source.
         marks: True or False for some of the ``episodes``, by position: a mapping, or a list with None for the others.
         failures: Further episodes that all fail, such as failed demonstrations.
+        venv: The task. Where a network is replaced, about 2,000 random steps in it show which columns are speeds,
+            objects and switches. Without it, the stages rest on the demonstrations alone.
         seed: For the fit.
 
     Raises:
@@ -83,6 +101,8 @@ def repair(
     falls, bad, good, missed = ([states[x] for x in np.flatnonzero(chosen)] for chosen in groups)
     if isinstance(reward, StagedReward):
         learner.adopt(reward.heads)
+    elif venv is not None and not learner.course.keeps_moving:
+        learner.start_from(*_random_steps(learner, reward, venv, seed))
     if falls:
         learner.learn_from_falls(falls)
     if bad:

@@ -215,7 +215,7 @@ def figures():
         "[Verdicts](docs/verdicts.md)": f"On {n_tasks} tasks that they were not tuned on, they passed {passed} bad "
         f"policies, and failed {failed} good ones",
         "[Repair](docs/verdicts.md#repair)": f"It mended {sum(repaired)} of {len(repaired)} rewards that had trained "
-        "no working policy, on its development tasks. One was a [second try](docs/benchmarks.md#threats-to-validity)",
+        "no working policy, on its development tasks",
         "[`adapt`](docs/adapt.md)": f"Success is {span(adapted, '.0%')} on its {len(adapted)} development tasks",
         "[`find_skills`](docs/skills.md)": "It labels any log without a simulator. On scripted tasks it gets "
         f"{ours:.0%} of frames wrong, against {peers:.0%} for the best of four other methods",

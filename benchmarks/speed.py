@@ -251,7 +251,7 @@ def memory():
     OIRL(make_venv("CartPole-v1", 16, 0), expert_demos("CartPole-v1", 10)).train(
         500 * ROUND, lambda _: used.append(_megabytes("VmRSS")), progress_bar=False
     )
-    show("Over 1M steps, MB", **{f"at {share}%": used[5 * share - 1] for share in (25, 50, 75, 100)})
+    show("Over 1M steps, MB", **{f"at {share}%": used[share * len(used) // 100 - 1] for share in (25, 50, 75, 100)})
 
 
 def ants():

@@ -9,6 +9,7 @@ with a maximum in place of both sums for the Viterbi path. At an episode's first
 the chain there. So episodes of any lengths are laid end to end, without padding.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ def _recur(own: np.ndarray, pooled: np.ndarray, spread: np.ndarray, add: np.ufun
 
     The steps are cut into chunks, which all run at once from a guess. A chunk runs again whenever the end of the one
     before it has changed. A chain soon forgets where it began, so that takes two or three passes as a rule.
+    One whose options act alike does not, and after K passes it gets the ``_incoming`` messages, which cost as much.
     """
     n_steps, n_options = own.shape
     length = min(max(16, math.isqrt(n_steps) // 2), n_steps)
@@ -63,7 +65,7 @@ def _recur(own: np.ndarray, pooled: np.ndarray, spread: np.ndarray, add: np.ufun
         terms[:, index] = np.pad(term, padding, constant_values=1).reshape(-1, length, n_options).transpose(1, 2, 0)
     messages, incoming = np.empty_like(terms[:, 0]), np.ones_like(terms[0, 0])
     stale = np.arange(terms.shape[-1])
-    while len(stale):
+    for n_passes in itertools.count(1):
         chunks = slice(stale[0], stale[-1] + 1)
         message = incoming[:, chunks]
         for (kept, given, taken), out in zip(terms[..., chunks], messages[..., chunks], strict=True):
@@ -71,8 +73,26 @@ def _recur(own: np.ndarray, pooled: np.ndarray, spread: np.ndarray, add: np.ufun
             message /= add.reduce(message)
         ends = messages[-1, :, :-1]
         stale = 1 + np.flatnonzero((abs(ends - incoming[:, 1:]) > _TOLERANCE * ends).any(0))
+        if not len(stale):
+            break
         incoming[:, 1:] = ends
+        if n_passes == max(3, n_options):
+            stale = np.arange(stale[0], terms.shape[-1])
+            incoming[:, stale] = _incoming(incoming[:, stale[0]], terms[..., stale[0] :], add)
     return messages.transpose(2, 0, 1).reshape(-1, n_options)[:n_steps]
+
+
+def _incoming(first: np.ndarray, terms: np.ndarray, add: np.ufunc) -> np.ndarray:
+    """The messages (K, C) that enter C chunks, given the ``first``, by way of each chunk's K x K transition matrix."""
+    matrices = np.eye(len(first))[..., None]
+    for kept, given, taken in terms[:, :, :, None]:
+        matrices = add(kept * matrices, taken * add.reduce(given * matrices))
+        matrices /= matrices.max((0, 1))
+    messages = [first]
+    for matrix in matrices.transpose(2, 0, 1)[:-1]:
+        message = add.reduce(matrix * messages[-1], 1) + np.finfo(float).tiny
+        messages.append(message / add.reduce(message))
+    return np.transpose(messages)
 
 
 def _forward(evidence: Evidence) -> np.ndarray:

@@ -9,10 +9,10 @@ from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common import logger as sb3_logger
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import get_latest_run_id, safe_mean
-from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from imitation_oirl.rewards.wrapper import LearnedRewardEnv
 from sb3_options import RolloutCallback
+from sb3_options.deferral import find_deferrable
 
 LEARNED_REWARD = "rollout/learned_reward"
 _LOG_INTERVAL = 1000
@@ -64,9 +64,7 @@ class EpisodeLog(RolloutCallback):
         if self.model.num_timesteps - self._logged_at >= interval:
             self._logged_at = self.model.num_timesteps
             record_episodes(self.model)
-            source = self.training_env
-            while isinstance(source, VecEnvWrapper):
-                source = source.venv
+            source = find_deferrable(self.training_env)
             if isinstance(source, LearnedRewardEnv) and (mean := source.take_mean_reward()) is not None:
                 self.model.logger.record(LEARNED_REWARD, mean)
             self.model.logger.dump(self._logged_at)
